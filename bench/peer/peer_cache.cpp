@@ -99,12 +99,25 @@ void warm_epoch(benchmark::State& state) {
     state.counters["cold_times_slower"] = cold / uncached;
 }
 
-/// The least times of two pieces of work that take turns, so that both meet the same load.
-std::pair<double, double> race(int rounds, std::function<void()> const& ours, std::function<void()> const& baseline) {
-    std::pair least(std::numeric_limits<double>::max(), std::numeric_limits<double>::max());
-    for (int round = 0; round < rounds; ++round)
-        least = {std::min(least.first, least_seconds(1, ours)), std::min(least.second, least_seconds(1, baseline))};
-    return least;
+struct race_times {
+    double ours = std::numeric_limits<double>::max(); ///< The least, as is the baseline's.
+    double baseline = std::numeric_limits<double>::max();
+    double median_ratio = 0; ///< Of ours to the baseline's in the same round.
+};
+
+/// Two pieces of work take turns, so that both meet the same load.
+race_times race(std::size_t rounds, std::function<void()> const& ours, std::function<void()> const& baseline) {
+    race_times times;
+    std::vector<double> ratios(rounds);
+    for (auto& ratio : ratios) {
+        double const first = least_seconds(1, ours);
+        double const second = least_seconds(1, baseline);
+        times = {std::min(times.ours, first), std::min(times.baseline, second)};
+        ratio = first / second;
+    }
+    std::ranges::sort(ratios);
+    times.median_ratio = ratios[rounds / 2];
+    return times;
 }
 
 std::string name_at_home(dp::peer_cache const& cache, int rank, std::string const& prefix) {
@@ -135,7 +148,7 @@ void peer_read(benchmark::State& state) {
             asio::write(socket, asio::buffer(content), asio::transfer_all());
     });
     std::vector<std::byte> out(size);
-    auto const [ours, bare] = race(
+    auto const [ours, bare, median_ratio] = race(
         101, [&] { job[0].read(name, 0, out); },
         [&] {
             asio::write(asker, asio::buffer("?", 1));
@@ -146,38 +159,48 @@ void peer_read(benchmark::State& state) {
     for ([[maybe_unused]] auto _ : state) state.SetIterationTime(ours);
     if (job[0].stats().peer.objects != 100) state.SkipWithError("the reads were not served by the peer");
     state.counters["share_of_bare_tcp"] = bare / ours;
+    state.counters["median_share"] = 1 / median_ratio;
     state.counters["GB_per_s"] = static_cast<double>(size) / ours / 1e9;
 }
 
-/// Arguments: the size of a file in KiB, whether the reader serves its node, and `always_verify`. The reads go round
-/// 64 MiB of files, which the page cache holds and the CPU's caches do not.
+/// Arguments: the size of a file in KiB, whether the reader serves its node, and `always_verify`. The node's other rank
+/// fills the cache, and the reader then reads each file for the first and only time, as under a global shuffle. The
+/// page cache holds the files, and the CPU's caches do not.
 void local_hit(benchmark::State& state) {
-    constexpr std::size_t round_bytes = 16 << 20;
+    constexpr std::size_t data_bytes = 512 << 20;
     auto const size = static_cast<std::size_t>(state.range(0)) << 10;
-    std::size_t const files = (std::size_t{64} << 20) / size;
+    std::size_t const files = data_bytes / size;
+    std::size_t const files_in_turn = std::max<std::size_t>(1, (4 << 20) / size);
     scratch_folder const disks;
     scratch_folder const shared;
     dp::local_storage const direct({.root = shared.path()});
     auto const job =
-        start_job(disks, direct, {.capacity = files * size, .always_verify = state.range(2) != 0}, nodes + 1);
-    auto const& reader = job[(job[0].serving_rank() == 0) == (state.range(1) != 0) ? 0 : nodes];
-    std::vector<std::string> names;
-    for (std::size_t file = 0; file < files; ++file) {
-        names.push_back(name_at_home(reader, reader.serving_rank(), std::to_string(file)));
-        write_file(shared / names.back(), std::string(size, 'x'));
-    }
+        start_job(disks, direct, {.capacity = data_bytes, .always_verify = state.range(2) != 0}, nodes + 1);
+    bool const first_reads = (job[0].serving_rank() == 0) == (state.range(1) != 0);
+    auto const& reader = job[first_reads ? 0 : nodes];
+    auto const& filler = job[first_reads ? nodes : 0];
     std::vector<std::byte> out(size);
-    for (auto const& name : names) reader.read(name, 0, out);
+    std::vector<std::string> names(files);
+    for (std::size_t file = 0; file < files; ++file) {
+        names[file] = name_at_home(reader, reader.serving_rank(), std::to_string(file));
+        write_file(shared / names[file], std::string(size, 'x'));
+        filler.read(names[file], 0, out);
+        direct.read(names[file], 0, out); // Settles the time of access, which the baseline would have to write.
+    }
+    auto const order = dp::indices(files) | dp::shuffle({.seed = 7});
+    std::vector<std::string> shuffled;
+    for (auto const file : order) shuffled.push_back(names[file]);
     auto const read_next = [&](auto const& from) {
         return [&, next = std::size_t{0}]() mutable {
-            for (std::size_t done = 0; done < round_bytes; done += size) from.read(names[next++ % files], 0, out);
+            for (std::size_t done = 0; done < files_in_turn; ++done) from.read(shuffled[next++], 0, out);
         };
     };
-    auto const [ours, plain] = race(100, read_next(reader), read_next(direct));
-    for ([[maybe_unused]] auto _ : state) state.SetIterationTime(ours * static_cast<double>(size) / round_bytes);
-    if (reader.stats().local.bytes != 100 * round_bytes) state.SkipWithError("the reads were not local hits");
-    state.counters["times_direct"] = ours / plain;
-    state.counters["GB_per_s"] = round_bytes / ours / 1e9;
+    auto const times = race(files / files_in_turn, read_next(reader), read_next(direct));
+    for ([[maybe_unused]] auto _ : state) state.SetIterationTime(times.ours / static_cast<double>(files_in_turn));
+    if (reader.stats().local.bytes != data_bytes) state.SkipWithError("the reads were not local hits");
+    state.counters["times_direct"] = times.ours / times.baseline;
+    state.counters["median_times_direct"] = times.median_ratio;
+    state.counters["GB_per_s"] = static_cast<double>(files_in_turn * size) / times.ours / 1e9;
 }
 
 BENCHMARK(source_bytes)->ArgName("room_percent")->Arg(200)->Arg(50)->Apply(once);

@@ -1,59 +1,9 @@
-#include "cluster.hpp"
-
-#include <dataparallel/comm/shm.hpp>
+#include "two_processes.hpp"
 
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 
 namespace {
-
-/// A job of two nodes, of which rank 1 is a child process that only serves.
-class two_processes {
-public:
-    two_processes(cluster const& job, dp::peer_cache_options options) : child_(::fork()) {
-        REQUIRE(child_ >= 0);
-        int const rank = child_ == 0 ? 1 : 0;
-        options.directory = job.directory(rank);
-        auto const join = [&] {
-            cache_ = std::make_unique<dp::peer_cache>(
-                dp::shm_communicator({.name = job.scratch.path().filename(), .rank = rank, .ranks = 2, .timeout = 60s}),
-                job.source, options);
-        };
-        if (rank == 0) {
-            join();
-            return;
-        }
-        ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-        try {
-            join();
-            std::this_thread::sleep_for(5min);
-        } catch (...) {
-            ::_exit(EXIT_FAILURE);
-        }
-        ::_exit(EXIT_SUCCESS);
-    }
-    two_processes(two_processes const&) = delete;
-    two_processes& operator=(two_processes const&) = delete;
-    ~two_processes() {
-        ::kill(child_, SIGKILL);
-        ::waitpid(child_, nullptr, 0);
-    }
-
-    /// Returns once the signal has had its effect.
-    void signal_child(int signal) const {
-        siginfo_t state{};
-        ::kill(child_, signal);
-        ::waitid(P_PID, static_cast<id_t>(child_), &state, WEXITED | WSTOPPED | WCONTINUED | WNOWAIT);
-    }
-
-    dp::peer_cache& cache() const { return *cache_; }
-
-private:
-    pid_t child_;
-    std::unique_ptr<dp::peer_cache> cache_;
-};
 
 /// While it lives, the disk refuses files over a size.
 class file_size_limit {
@@ -97,7 +47,7 @@ TEST_CASE("a node that is killed or stopped in mid-epoch is waited for once") {
     CHECK(then.lost_nodes == 1);
     CHECK(pair.cache().stats().lost_nodes == 1);
     CHECK(pair.cache().stats().connections == then.connections);
-    if (signal == SIGKILL) CHECK_THROWS_WITH(pair.cache().close(), says("rank 1"));
+    CHECK_THROWS_WITH(pair.cache().close(), says("rank 1"));
 }
 
 TEST_CASE("a node that resumes is used again") {
@@ -109,6 +59,30 @@ TEST_CASE("a node that resumes is used again") {
     CHECK(data.wrong_reads(pair.cache()) == 0);
     pair.signal_child(SIGCONT);
     CHECK(eventually([&] { return data.wrong_reads(pair.cache()) == 0 && pair.cache().stats().peer.objects > 0; }));
+}
+
+TEST_CASE("a hold that its lost home never heard of does not end another") {
+    cluster job;
+    for (int number = 0; number < 64; ++number)
+        for (std::string const prefix : {"kept", "rival"}) job.source.write(prefix + std::to_string(number), "1234");
+    two_processes const pair(job, {.capacity = 4, .timeout = 1s, .retry_after = 10ms});
+    auto const& cache = pair.cache();
+    auto const kept = name_at_home(cache, 1, "kept");
+    auto const rival = name_at_home(cache, 1, "rival");
+    auto const is_hit = [&](std::string const& name) {
+        auto const before = cache.stats().peer;
+        read_whole(cache, name);
+        return cache.stats().peer != before;
+    };
+    auto const first = cache.hold(kept);
+    pair.signal_child(SIGSTOP);
+    CHECK_FALSE(is_hit(kept));
+    auto second = cache.hold(kept);
+    pair.signal_child(SIGCONT);
+    CHECK(eventually([&] { return is_hit(kept); }));
+    second = {};
+    for (int pass = 0; pass < 10; ++pass) CHECK_FALSE(is_hit(rival));
+    CHECK(is_hit(kept));
 }
 
 TEST_CASE("a node that waits for a slow source is not lost, unless it waits too long") {

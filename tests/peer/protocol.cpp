@@ -26,7 +26,8 @@ struct lone_server {
     peer::context shared;
     peer::context patient{{.timeout = 60s}};
     peer::origin from{shared, source};
-    peer::node node{shared, from, (scratch / "").string(), 0, 0};
+    peer::hit_table table;
+    peer::node node{shared, from, table, (scratch / "").string(), 0, 0};
     peer::server server{shared, node, any_loopback_port.address(), token};
     peer::asio::io_context io;
 };
@@ -187,8 +188,10 @@ TEST_CASE("a holder that dies, stalls or garbles in mid-transfer: the right byte
     peer::origin from(shared, source);
     peer::network net(shared, job);
     peer::catalog const published(job, net, nullptr);
+    peer::hit_table const table;
     std::string got(content.size(), '\0');
-    CHECK_NOTHROW(peer::reader(shared, job, net, published, from).read("a", 0, std::as_writable_bytes(std::span(got))));
+    CHECK_NOTHROW(
+        peer::reader(shared, job, table, net, published, from).read("a", 0, std::as_writable_bytes(std::span(got))));
     holder.join();
     CHECK((got == content));
     CHECK(shared.stats().source.objects == 1);

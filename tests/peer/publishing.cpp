@@ -1,4 +1,4 @@
-#include "cluster.hpp"
+#include "two_processes.hpp"
 
 TEST_CASE("every rank finds and reads what any rank publishes") {
     cluster job;
@@ -117,7 +117,14 @@ TEST_CASE("a published object outlives its name's home, but not its holder") {
     job[1].publish(after, bytes_of("2"));
     CHECK(job[0].wait_for(after, 0ms).holder == 1);
     CHECK(read_whole(job[0], before) + read_whole(job[0], after) == "12");
+    job[0].publish(before, bytes_of("4"));
+    CHECK(read_whole(job[1], before) == "4");
+    CHECK(job[1].withdraw(before));
+    CHECK_FALSE(job[0].find(before));
     CHECK_THROWS_WITH(read_whole(job[0], doomed), says("only copy") && says("cannot reach rank 2"));
+    CHECK_THROWS_WITH(job[0].withdraw(doomed), says("cannot reach rank 2") && says("withdraw"));
+    job[1].publish(doomed, bytes_of("5"));
+    CHECK(read_whole(job[0], doomed) == "5");
 }
 
 TEST_CASE("an object that is replaced while its producer has lost the home is not read in its old version") {
@@ -129,11 +136,61 @@ TEST_CASE("an object that is replaced while its producer has lost the home is no
     job.start({0, 1, 2}, {.capacity = 100, .busy_timeout = 2s, .retry_after = 1h});
     auto const name = name_at_home(job[0], 2);
     auto const slow = name_at_home(job[0], 2, "slow");
-    job[0].publish(name, bytes_of("old"));
+    job[GENERATE(0, 2)].publish(name, bytes_of("old"));
     job.source.write(slow, "?");
     read_whole(job[1], slow);
     CHECK(job[1].stats().lost_nodes == 1);
-    job[1].publish(name, bytes_of("new"));
-    for (auto const& rank : job.ranks) CHECK(read_whole(*rank, name) == "new");
+    job[1].publish(name, bytes_of("newer"));
+    for (auto const& rank : job.ranks) {
+        CHECK(read_whole(*rank, name) == "newer");
+        CHECK(rank->wait_for(name, 0ms).size == 5);
+    }
     job.ranks.clear();
+}
+
+TEST_CASE("nothing changes while a name's home or holder is stopped, and all is well once it is back") {
+    int const home = GENERATE(0, 1);
+    cluster job;
+    two_processes const pair(
+        job, {.capacity = 100, .timeout = 1s, .retry_after = 10ms}, child_role::own_node,
+        [&](dp::peer_cache const& child) { child.publish(name_at_home(child, home), bytes_of("old")); });
+    auto const& cache = pair.cache();
+    auto const name = name_at_home(cache, home);
+    pair.signal_child(SIGSTOP);
+    CHECK_THROWS_WITH(cache.withdraw(name), says("cannot reach rank 1") && says("withdraw"));
+    CHECK_THROWS_WITH(cache.publish(name, bytes_of("new")), says("cannot reach rank 1") && says("publish"));
+    CHECK(job.object_files(0).empty());
+    pair.signal_child(SIGCONT);
+    CHECK(eventually([&] {
+        try {
+            return read_whole(cache, name) == "old";
+        } catch (dp::error const&) {
+            return false;
+        }
+    }));
+    cache.publish(name, bytes_of("new"));
+    CHECK(read_whole(cache, name) == "new");
+    CHECK(job.object_files(1).empty());
+}
+
+TEST_CASE("ranks that publish one name at once leave one version, and readers always find one") {
+    cluster job;
+    job.start({0, 0, 1, 2});
+    job[0].publish("state", bytes_of("start"));
+    std::atomic<int> torn = 0;
+    for (int round = 0; round < 30; ++round) {
+        at_once(4, [&](std::size_t rank) {
+            for (int step = 0; step < 3; ++step) {
+                job[rank].publish("state", bytes_of(std::string(5, static_cast<char>('a' + rank))));
+                auto const got = read_part(job[rank], "state", 0, 5);
+                torn += got == std::string(5, got[0]) ? 0 : 1;
+            }
+        });
+        REQUIRE(job.total(&dp::peer_cache_stats::cached).objects == 1);
+    }
+    CHECK(torn == 0);
+    std::atomic<int> withdrawals = 0;
+    at_once(4, [&](std::size_t rank) { withdrawals += job[rank].withdraw("state") ? 1 : 0; });
+    CHECK(withdrawals == 1);
+    CHECK(job.total(&dp::peer_cache_stats::cached).objects == 0);
 }

@@ -123,39 +123,6 @@ TEST_CASE("the source's errors arrive as they are, wherever the home is") {
     CHECK(job[0].stats().lost_nodes == 0);
 }
 
-TEST_CASE("a rank that finishes early serves until all have finished") {
-    cluster job;
-    data_set const data{40, 100};
-    data.write_to(job.source);
-    std::atomic<bool> finished = false;
-    auto const stats = dp::testing::run_ranks(2, [&](dp::any_communicator& comm) {
-        dp::peer_cache cache(comm, job.source, {.directory = job.directory(comm.rank()), .capacity = data.bytes()});
-        if (comm.rank() == 1) {
-            eventually([&] { return finished.load(); });
-            std::this_thread::sleep_for(100ms);
-            CHECK(data.wrong_reads(cache) + data.wrong_reads(cache) == 0);
-        }
-        finished = true;
-        cache.close();
-        cache.close();
-        if (comm.rank() == 1) CHECK_THROWS_WITH(cache.stat("0"), says("closed"));
-        return cache.stats();
-    });
-    CHECK(stats[1].peer.objects > 0);
-    CHECK(stats[1].lost_nodes == 0);
-    CHECK(stats[0].cached.objects + stats[1].cached.objects == data.files);
-    CHECK(job.source.stats().reads == data.files);
-}
-
-TEST_CASE("closing reports a rank that has left") {
-    cluster job;
-    auto const outcomes = dp::testing::try_ranks({.ranks = 2}, [&](dp::any_communicator& comm) {
-        dp::peer_cache cache(comm, job.source, {.directory = job.directory(comm.rank()), .capacity = 1});
-        if (comm.rank() == 0) cache.close();
-    });
-    CHECK_THAT(outcomes[0].message, says("rank 1"));
-}
-
 TEST_CASE("source files in the cache's directory are left alone") {
     scratch_folder const scratch;
     auto const root = scratch / GENERATE("", "data", "dataparallel-cache/data");

@@ -63,8 +63,38 @@ TEST_CASE("a rerun has what was published, and the later of two versions") {
     job[0].publish("state", bytes_of("new"));
     job.start({0, 1, 2});
     for (auto const& rank : job.ranks) CHECK(read_whole(*rank, "state") == "new");
-    CHECK(job[2].wait_for("state", 0ms).holder == 1);
+    CHECK(job[2].find("state").value_or(dp::publication()).holder == 1);
     CHECK(job.object_files(0).empty());
+}
+
+TEST_CASE("wait_for does not take an earlier job's object for this one's") {
+    cluster job;
+    job.start({0, 1});
+    auto const name = name_at_home(job[0], 0);
+    job[1].publish(name, bytes_of("old"));
+    job.start({0, 1});
+    if (GENERATE(false, true)) job.ranks[0].reset(); // Its holder knows as well as its home.
+    CHECK(job[1].find(name).value_or(dp::publication()).from_earlier_job);
+    CHECK_THROWS_WITH(job[1].wait_for(name, 10ms), says("An earlier job did"));
+    job[1].publish(name, bytes_of("newer"));
+    CHECK(job[1].wait_for(name, 0ms).size == 5);
+}
+
+TEST_CASE("what was published under another key is neither seen nor lost, and keeps its room") {
+    cluster job;
+    job.start({0}, {.capacity = 10, .key = "one"});
+    job[0].publish("state", bytes_of("first"));
+    job.start({0}, {.capacity = 10, .key = "two"});
+    CHECK_FALSE(job[0].find("state"));
+    CHECK_FALSE(job[0].withdraw("state"));
+    CHECK_THROWS_AS(job[0].stat("state"), dp::missing_file_error);
+    CHECK_THROWS_WITH(job[0].publish("state", bytes_of("second")), says("5 bytes under another key"));
+    job[0].publish("state", bytes_of("2nd"));
+    CHECK(job[0].stats().cached == dp::peer_traffic{2, 8});
+    for (auto const& [key, content] : {std::pair("one", "first"), {"two", "2nd"}}) {
+        job.start({0}, {.capacity = 1, .key = key});
+        CHECK(read_whole(job[0], "state") == content);
+    }
 }
 
 TEST_CASE("copies of a directory are separate nodes") {

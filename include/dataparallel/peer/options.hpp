@@ -21,7 +21,7 @@ struct peer_cache_options {
     count capacity = 0;
     /// The IP address or interface to listen on when the job spans hosts; by default the host name's address.
     std::string address = {};
-    /// Names the source and the decoder. What was cached under another key is not used.
+    /// Names the source and the decoder. What was cached or published under another key is not seen.
     std::string key = {};
     /// Turns a file of the source into the bytes that are cached and read. Any thread of any rank may call it, and all
     /// must get the same result. It needs a `key`.
@@ -52,7 +52,8 @@ struct publish_options {
 struct publication {
     int holder = 0; ///< The rank that serves the node with the object, or the rank that announced it.
     std::uint64_t size = 0;
-    bool in_source = false; ///< It was announced: the source has it, and `size` is its size there.
+    bool in_source = false;        ///< It was announced: the source has it, and `size` is its size there.
+    bool from_earlier_job = false; ///< `wait_for` does not accept it.
 };
 
 struct peer_traffic {

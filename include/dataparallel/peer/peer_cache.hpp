@@ -53,24 +53,27 @@ public:
     cache_hold hold(std::string_view name) const {
         using detail::peer::kind;
         auto const tell_home = [weak = std::weak_ptr(engine_), object = checked(name)](kind what) {
-            if (auto const open = weak.lock())
-                open->use(
-                    [&](parts& my) { my.published.try_ask(open->job().home_of(object), {{.kind = what}, object}); });
+            auto const open = weak.lock();
+            return open && open->use([&](parts& my) {
+                return my.published.try_ask(open->job().home_of(object), {{.kind = what}, object}).has_value();
+            });
         };
-        tell_home(kind::hold);
-        cache_hold held({nullptr, [tell_home](void*) {
-                             try {
-                                 tell_home(kind::release);
-                             } catch (error const&) { // NOLINT(bugprone-empty-catch): a closed cache holds nothing
-                             }
-                         }});
+        auto const release = [tell_home](void*) {
+            try {
+                tell_home(kind::release);
+            } catch (error const&) { // NOLINT(bugprone-empty-catch): a closed cache holds nothing
+            }
+        };
+        // To release what a lost home never heard of would end someone else's hold.
+        auto held = tell_home(kind::hold) ? cache_hold({nullptr, release}) : cache_hold();
         std::byte first{};
         if (stat(name).size != 0) read(name, 0, {&first, 1});
         return held;
     }
 
-    /// Keeps `bytes` on this node, where all ranks can read them, until they are withdrawn or replaced; later jobs too.
-    /// Throws `cache_error` if they do not fit, or if the source has that name.
+    /// Keeps `bytes` on this node, where all ranks can read them, until they are withdrawn or replaced; later jobs with
+    /// the same `key` too. Throws `cache_error` if they do not fit, if the source has that name, or if the name's home
+    /// or the holder of an earlier version is silent.
     void publish(std::string_view name, std::span<std::byte const> bytes, publish_options const& options = {}) const {
         engine_->use([&](parts& my) {
             auto const put = [&my, object = checked(name),
@@ -91,6 +94,7 @@ public:
     }
 
     /// Removes a published object, or the notice of an announced one. Returns whether there was one.
+    /// Throws `cache_error` if its holder cannot be reached.
     bool withdraw(std::string_view name) const {
         return engine_->use([&](parts& my) {
             my.publisher.wait();
@@ -104,24 +108,26 @@ public:
     }
 
     /// Empty unless a rank has published or announced the name.
-    std::optional<publication> find(std::string_view name) const { return locate(name, false); }
+    std::optional<publication> find(std::string_view name) const {
+        auto const notice = engine_->use([&](parts& my) { return my.published.locate(checked(name)); });
+        if (!notice) return std::nullopt;
+        bool const in_source = notice->has(detail::peer::flag::from_source);
+        return publication{static_cast<int>(notice->rank), notice->size, in_source, !in_source && notice->turn == 0};
+    }
 
-    /// Throws `cache_error` if no rank has published or announced the name in time.
+    /// Throws `cache_error` if no rank of this job has published or announced the name in time.
     publication wait_for(std::string_view name, std::chrono::milliseconds timeout) const {
-        using detail::peer::after;
         using detail::peer::clock;
         constexpr std::chrono::microseconds longest_pause(20'000);
-        constexpr std::chrono::seconds between_searches(2);
-        auto const deadline = after(timeout);
-        auto next_search = after(between_searches);
+        auto const deadline = detail::peer::after(timeout);
         for (std::chrono::microseconds pause(100);; pause = std::min(2 * pause, longest_pause)) {
             auto const now = clock::now();
-            bool const thorough = now >= std::min(next_search, deadline);
-            if (auto const found = locate(name, thorough)) return *found;
+            auto const found = find(name);
+            if (found && !found->from_earlier_job) return *found;
             if (now >= deadline)
                 detail::fail<cache_error>("peer_cache: no rank has published '", name, "' in ", timeout.count(),
-                                          " ms; check its producer, or wait longer");
-            if (thorough) next_search = after(between_searches);
+                                          " ms; check its producer, or wait longer",
+                                          found ? ". An earlier job did: to accept its object, call find first" : "");
             std::this_thread::sleep_until(std::min<clock::time_point>(deadline, now + pause));
         }
     }
@@ -138,7 +144,8 @@ public:
     /// Also after `close`.
     peer_cache_stats stats() const { return engine_->stats(); }
 
-    /// Collective. Serves the others until every rank has called it. The cache is closed even if this throws.
+    /// Collective. Serves the others until every rank has called it, however long they work. Throws `comm_error` if a
+    /// rank is dead or silent. The cache is closed even if this throws.
     void close() { engine_->close(); }
 
 private:
@@ -146,12 +153,6 @@ private:
 
     static std::string checked(std::string_view name) { return detail::peer::checked_name(name); }
     detail::peer::roster const& job() const { return engine_->job(); }
-
-    std::optional<publication> locate(std::string_view name, bool thorough) const {
-        auto const notice = engine_->use([&](parts& my) { return my.published.locate(checked(name), thorough); });
-        if (!notice) return std::nullopt;
-        return publication{static_cast<int>(notice->rank), notice->size, notice->has(detail::peer::flag::from_source)};
-    }
 
     std::shared_ptr<detail::peer::engine> engine_;
 };

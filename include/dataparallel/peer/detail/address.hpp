@@ -11,12 +11,14 @@
 
 namespace dataparallel::detail::peer {
 
-/// Equal for ranks that share a loopback interface. Containers can share a host name without that.
-inline std::string host_identity() {
+/// Equal for ranks that share a kernel and its namespace of this kind: "net" for the loopback interface, "ipc" for
+/// shared memory. Containers can share a host name without either.
+inline std::uint64_t host_identity(std::string_view space) {
     std::array<char, 36> boot{};
     file("/proc/sys/kernel/random/boot_id", O_RDONLY).read(0, std::as_writable_bytes(std::span(boot)));
-    return message(std::string_view(boot.data(), boot.size()),
-                   std::filesystem::read_symlink("/proc/self/ns/net").string());
+    std::error_code no_such_namespaces;
+    return digest_of(std::string_view(boot.data(), boot.size()),
+                     std::filesystem::read_symlink(message("/proc/self/ns/", space), no_such_namespaces).string());
 }
 
 /// IPv4 if it has that. A link-local IPv6 address means nothing to another host.

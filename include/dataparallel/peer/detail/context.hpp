@@ -28,11 +28,6 @@ inline std::uint64_t random_word() {
     return word;
 }
 
-inline void add_object(peer_traffic& traffic, std::uint64_t bytes) {
-    ++traffic.objects;
-    traffic.bytes += bytes;
-}
-
 /// What all parts of one rank's cache share.
 class context {
 public:
@@ -40,7 +35,8 @@ public:
 
     void tally(peer_traffic peer_cache_stats::* counter, std::uint64_t bytes) {
         std::scoped_lock const lock(mutex_);
-        add_object(stats_.*counter, bytes);
+        ++(stats_.*counter).objects;
+        (stats_.*counter).bytes += bytes;
     }
 
     void tally(std::uint64_t peer_cache_stats::* counter) {
@@ -51,6 +47,12 @@ public:
     peer_cache_stats stats() const {
         std::scoped_lock const lock(mutex_);
         return stats_;
+    }
+
+    /// The time between a node's signs of life.
+    std::chrono::milliseconds beat() const {
+        return std::clamp<std::chrono::milliseconds>(options.timeout / 8, std::chrono::milliseconds(1),
+                                                     std::chrono::seconds(1));
     }
 
     peer_cache_options const options;

@@ -3,6 +3,7 @@
 #include <dataparallel/peer/detail/background.hpp>
 #include <dataparallel/peer/detail/membership.hpp>
 #include <dataparallel/peer/detail/reader.hpp>
+#include <dataparallel/peer/detail/roll_call.hpp>
 
 #include <shared_mutex>
 
@@ -24,13 +25,14 @@ struct machinery {
           place(comm, state, from, root),
           net(state, place.job()),
           published(place.job(), net, place.own_node()),
-          objects(state, place.job(), net, published, from) {
+          objects(state, place.job(), place.table(), net, published, from),
+          presence(state, place.job(), net, place.own_node()) {
         // A wrong interface or a firewall would otherwise show only as a slow job.
         run_together(comm, [&] {
             auto const& job = place.job();
             try {
-                std::size_t const next = (job.mine + 1) % job.nodes.size();
-                if (published.served_here(next) == nullptr) net.ask(next, header{.kind = kind::ping});
+                for (auto const to : {job.mine, (job.mine + 1) % job.nodes.size()})
+                    if (published.served_here(to) == nullptr) net.ask(to, net.greeting());
             } catch (lost_node const& problem) {
                 fail<cache_error>(problem.what(), "; set address to an interface on which the hosts reach each other");
             }
@@ -87,6 +89,7 @@ struct machinery {
     network net;
     catalog published;
     reader objects;
+    roll_call presence;
     background publisher;
 };
 
@@ -121,9 +124,8 @@ public:
         if (closing_.exchange(true)) return;
         std::exception_ptr failure;
         try {
-            // Others may have hours of work left. But a lost node may be a stopped one, which only a deadline notices.
-            std::optional<without_deadline> patience;
-            if (!parts_->net.has_lost_nodes()) patience.emplace(comm_);
+            parts_->publisher.wait();
+            parts_->presence.finish(comm_.size());
             run_together(comm_, [&] { parts_->publisher.flush(); });
         } catch (...) {
             failure = std::current_exception();

@@ -14,16 +14,16 @@ inline constexpr std::uint64_t max_reply_text = std::uint64_t{1} << 20;
 
 enum class kind : std::uint64_t {
     // Requests. The text is an object's name.
-    ping,
+    attend,  ///< `rank` is alive. The reply is `done`, or `unknown` with a silent `rank` once no other works.
     read,    ///< `length` bytes at `offset`; with length 0, only the size and the time.
     recheck, ///< That range of `stamp` arrived damaged.
     hold,
     release,
     put,    ///< Publishes `size` bytes whose checksum is `stamp`. They follow once the node has said `done`.
-    drop,   ///< Removes the published object, if it has `stamp` or that is 0.
+    drop,   ///< Removes the published object, if it has `stamp`.
     locate, ///< Who has published it?
     notice, ///< Tells the object's home that `rank` has. The reply is the notice that this replaces.
-    forget, ///< Removes the notice, and replies with it.
+    forget, ///< Removes the notice if it has `stamp`, and replies with it.
     list,   ///< The published objects whose names follow the text.
     // Replies.
     busy, ///< The real reply is still to come.
@@ -40,11 +40,12 @@ inline constexpr std::uint64_t direct = 1;         ///< The asker shares the fol
 inline constexpr std::uint64_t published_only = 2; ///< Consult neither the source nor the notices.
 inline constexpr std::uint64_t from_source = 4;    ///< The source was read for this; in a notice, the source has it.
 inline constexpr std::uint64_t durable = 8;
+inline constexpr std::uint64_t finished = 16; ///< The asker has called `close`; in a reply, all the node's ranks have.
 } // namespace flag
 
 struct header {
     job_token token = {}; ///< In requests only.
-    peer::kind kind = kind::ping;
+    peer::kind kind = kind::attend;
     std::uint64_t flags = 0;
     std::uint64_t offset = 0;
     std::uint64_t length = 0;
@@ -53,6 +54,7 @@ struct header {
     std::uint64_t stamp = 0;
     std::uint64_t rank = 0;
     std::uint64_t seal = 0;
+    std::uint64_t turn = 0; ///< As in `object`.
     std::uint64_t text_size = 0;
     std::uint64_t sum = 0;
 

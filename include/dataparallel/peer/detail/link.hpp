@@ -26,6 +26,11 @@ struct link_timeout : link_error {
     using link_error::link_error;
 };
 
+/// Nothing listens there any more.
+struct link_refused : link_error {
+    using link_error::link_error;
+};
+
 /// A connection that a thread uses directly, with no hand-over to an event loop. Every chunk has a deadline, so
 /// neither silence nor a trickle holds the thread.
 class link {
@@ -38,11 +43,13 @@ public:
         prepare();
         // Asio's own `connect` has no deadline.
         if (::connect(socket_.native_handle(), to.data(), static_cast<socklen_t>(to.size())) == 0) return;
-        if (errno != EINPROGRESS) fail<link_error>(reason(errno));
-        await(POLLOUT, after(shared_.options.timeout));
-        int code = 0;
-        socklen_t size = sizeof code;
-        ::getsockopt(socket_.native_handle(), SOL_SOCKET, SO_ERROR, &code, &size);
+        int code = errno;
+        if (code == EINPROGRESS) {
+            await(POLLOUT, after(shared_.options.timeout));
+            socklen_t size = sizeof code;
+            ::getsockopt(socket_.native_handle(), SOL_SOCKET, SO_ERROR, &code, &size);
+        }
+        if (code == ECONNREFUSED) fail<link_refused>(reason(code));
         if (code != 0) fail<link_error>(reason(code));
     }
 

@@ -18,20 +18,22 @@ public:
         run_together(comm, [&] { check(options); });
         check_agreement(comm, std::pair(options.key, from.decodes()), "the peer cache's key and whether it decodes");
         check_agreement(comm, options.timeout, "the peer cache's timeout");
-        auto const hosts = all_gather(comm, run_together(comm, [] { return checksum_of(host_identity()); }));
+        auto const hosts = all_gather(comm, run_together(comm, [] { return host_identity("net"); }));
         bool const one_host = std::ranges::count(hosts, hosts.front()) == std::ssize(hosts);
         job_.rank = comm.rank();
 
         auto secrets = run_together(comm, [] { return std::array{random_word(), random_word(), random_word()}; });
         broadcast(comm, secrets);
         job_.token = {secrets[0], secrets[1]};
-        find_nodes(comm, secrets[2]);
+        auto const neighbours = find_nodes(comm, secrets[2]);
+        share_table(comm);
 
         without_deadline const scanning_takes_time(comm);
         run_together(comm, [&] {
             if (job_.nodes[job_.mine].rank != job_.rank) return;
             auto const address = listening_address(options.address, one_host);
             open_node(from, digest_of(options.key, from.decodes(), root));
+            for (auto const rank : neighbours) node_->ranks().expect(rank);
             server_ = std::make_unique<server>(shared, *node_, address, job_.token);
         });
         share_endpoints(comm);
@@ -39,11 +41,13 @@ public:
     }
 
     roster const& job() const { return job_; }
+    hit_table const& table() const { return table_; }
     node* own_node() const { return node_.get(); }
 
 private:
     /// Ranks find out that they share a folder by what they read in it, since paths and host names can mislead.
-    void find_nodes(any_communicator& comm, std::uint64_t job) {
+    /// Returns the ranks of this one's node.
+    std::vector<std::uint64_t> find_nodes(any_communicator& comm, std::uint64_t job) {
         run_together(comm, [&] {
             job_.folder = make_folder(shared_.options.directory);
             lock_ = std::make_unique<folder_lock>(job_.folder);
@@ -61,11 +65,13 @@ private:
         });
         auto const all = all_gather(comm, std::array{record.id, record.rank, shared_.options.capacity.value()});
         std::set<std::uint64_t> ids;
+        std::vector<std::uint64_t> neighbours;
         for (std::size_t rank = 0; rank < all.size(); ++rank) {
             auto [id, serving, capacity] = all[rank];
             if (capacity != all.at(serving)[2])
                 fail<config_error>("peer_cache: ranks ", serving, " and ", rank, " share a directory but give it ",
                                    "capacities of ", all[serving][2], " and ", capacity, "; give both the node's");
+            if (serving == record.rank) neighbours.push_back(rank);
             if (serving != rank) continue;
             while (!ids.insert(id).second) id = mix(id + golden_gamma); // One folder is a copy of another.
             job_.nodes.push_back({.id = id, .rank = static_cast<int>(rank)});
@@ -76,13 +82,22 @@ private:
             if (mine.rank == job_.rank && std::exchange(record.id, mine.id) != mine.id)
                 write_record(job_.folder, record);
         });
+        return neighbours;
+    }
+
+    void share_table(any_communicator& comm) {
+        int const serving = job_.nodes[job_.mine].rank;
+        std::uint64_t const capacity = shared_.options.capacity;
+        auto const mine = run_together(
+            comm, [&] { return std::pair(host_identity("ipc"), serving == job_.rank ? table_.create(capacity) : -1); });
+        auto const [host, id] = all_gather(comm, mine)[static_cast<std::size_t>(serving)];
+        if (serving != job_.rank && host == mine.first) table_.attach(id, capacity);
     }
 
     void open_node(origin& from, std::uint64_t key) {
-        node_ = std::make_unique<node>(shared_, from, job_.folder, key, job_.rank);
-        node_->store().adopt(scan_folder(job_.folder, shared_), [&](object const& what) {
-            return what.key == key && job_.home_of(what.name) == job_.mine;
-        });
+        node_ = std::make_unique<node>(shared_, from, table_, job_.folder, key, job_.rank);
+        node_->store().adopt(scan_folder(job_.folder, shared_), key,
+                             [&](object const& what) { return job_.home_of(what.name) == job_.mine; });
     }
 
     void share_endpoints(any_communicator& comm) {
@@ -119,6 +134,7 @@ private:
     context& shared_;
     roster job_;
     std::unique_ptr<folder_lock> lock_;
+    hit_table table_;
     std::unique_ptr<node> node_;
     std::unique_ptr<server> server_;
 };

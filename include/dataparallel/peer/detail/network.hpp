@@ -14,6 +14,11 @@ struct lost_node : cache_error {
     using cache_error::cache_error;
 };
 
+/// A node has ended, so it will serve nothing more in this job.
+struct dead_node : lost_node {
+    using lost_node::lost_node;
+};
+
 /// One rank's connections to the nodes. A node that fails is lost: calls to it throw at once, until a probe in the
 /// background finds it alive. Any thread may call it.
 class network {
@@ -24,23 +29,38 @@ public:
     network(context& shared, roster const& job) : shared_(shared), job_(job), health_(job.nodes.size()) {}
 
     frame ask(std::size_t to, frame const& request, receiver const& rest = {}) {
+        throw_if_lost(to);
+        return insist(to, request, rest);
+    }
+
+    /// Tries even a lost node, for what cannot be done without it.
+    frame insist(std::size_t to, frame const& request, receiver const& rest = {}) {
+        try {
+            return call(to, request, rest);
+        } catch (link_refused const& problem) {
+            throw dead_node(give_up(to, problem.what()));
+        } catch (link_error const& problem) {
+            throw lost_node(give_up(to, problem.what()));
+        }
+    }
+
+    /// Throws `link_error`, and does not count the node as lost.
+    frame call(std::size_t to, frame const& request, receiver const& rest = {}) {
         auto connection = take_idle(to);
         // A connection may have been closed to make room, even a new one while the node is crowded.
         for (int tries_left = 3;; --tries_left) {
             try {
                 return exchange(to, std::exchange(connection, nullptr), request, rest);
-            } catch (link_timeout const& problem) {
-                give_up(to, problem.what());
-            } catch (link_error const& problem) {
-                if (tries_left == 0) give_up(to, problem.what());
+            } catch (link_timeout const&) {
+                throw;
+            } catch (link_error const&) {
+                if (tries_left == 0) throw;
             }
         }
     }
 
-    bool has_lost_nodes() const {
-        std::scoped_lock const lock(mutex_);
-        return std::ranges::any_of(health_, [](health const& one) { return !one.trouble.empty(); });
-    }
+    /// A request that only shows that this rank is alive.
+    header greeting() const { return {.kind = kind::attend, .rank = static_cast<std::uint64_t>(job_.rank)}; }
 
 private:
     struct health {
@@ -63,15 +83,19 @@ private:
         return reply;
     }
 
+    void throw_if_lost(std::size_t to) {
+        std::scoped_lock const lock(mutex_);
+        auto& state = health_[to];
+        if (state.trouble.empty()) return;
+        if (clock::now() >= state.next_probe) {
+            state.next_probe = clock::time_point::max();
+            asio::post(prober_, [this, to] { probe(to); });
+        }
+        throw lost_node(state.trouble);
+    }
+
     std::unique_ptr<link> take_idle(std::size_t to) {
         std::scoped_lock const lock(mutex_);
-        if (auto& state = health_[to]; !state.trouble.empty()) {
-            if (clock::now() >= state.next_probe) {
-                state.next_probe = clock::time_point::max();
-                asio::post(prober_, [this, to] { probe(to); });
-            }
-            throw lost_node(state.trouble);
-        }
         auto const found = std::ranges::find(idle_, to, &idle_link::first);
         if (found == idle_.end()) return nullptr;
         auto connection = std::move(found->second);
@@ -79,7 +103,7 @@ private:
         return connection;
     }
 
-    [[noreturn]] void give_up(std::size_t to, std::string_view why) {
+    std::string give_up(std::size_t to, std::string_view why) {
         auto const& lost = job_.nodes[to];
         std::scoped_lock const lock(mutex_);
         if (health_[to].trouble.empty()) {
@@ -89,12 +113,12 @@ private:
                            after(shared_.options.retry_after)};
         }
         idle_.remove_if([to](idle_link const& one) { return one.first == to; });
-        throw lost_node(health_[to].trouble);
+        return health_[to].trouble;
     }
 
     void probe(std::size_t to) {
         try {
-            exchange(to, nullptr, header{.kind = kind::ping}, {});
+            exchange(to, nullptr, greeting(), {});
             std::scoped_lock const lock(mutex_);
             health_[to].trouble.clear();
         } catch (std::exception const&) {

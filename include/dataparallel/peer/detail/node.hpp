@@ -1,7 +1,7 @@
 #pragma once
 
 #include <dataparallel/comm/detail/archive.hpp>
-#include <dataparallel/peer/detail/frame.hpp>
+#include <dataparallel/peer/detail/attendance.hpp>
 #include <dataparallel/peer/detail/object_store.hpp>
 #include <dataparallel/peer/detail/origin.hpp>
 
@@ -21,14 +21,16 @@ struct opened {
 /// A node's answers, apart from how they travel. One rank of each node has one, and any thread may call it.
 class node {
 public:
-    node(context& shared, origin& from, std::string folder, std::uint64_t key, int rank)
+    node(context& shared, origin& from, hit_table& table, std::string folder, std::uint64_t key, int rank)
         : shared_(shared),
           origin_(from),
-          store_(shared, std::move(folder)),
+          store_(shared, table, std::move(folder)),
           key_(key),
-          rank_(static_cast<std::uint64_t>(rank)) {}
+          rank_(static_cast<std::uint64_t>(rank)),
+          ranks_(rank_, shared.options.timeout) {}
 
     object_store& store() { return store_; }
+    attendance& ranks() { return ranks_; }
 
     /// Whether the answer may have to wait for the source or the disk, and should not hold up those that need not.
     bool is_slow(frame const& request) {
@@ -38,8 +40,9 @@ public:
 
     opened open(frame const& request) { return counted(locate_bytes(request), request); }
 
-    /// The answer to a read that needs neither the disk nor the source, and has no bytes to send.
+    /// The answer to a request that needs neither the disk nor the source, and has no bytes to send.
     std::optional<frame> answer_at_once(frame const& request) {
+        if (request.kind == kind::attend) return answer(request);
         if (request.kind != kind::read || (request.length != 0 && !request.has(flag::direct))) return std::nullopt;
         auto const found = open_known(request);
         return found ? std::optional(counted(*found, request).reply) : std::nullopt;
@@ -51,30 +54,27 @@ public:
 
     frame put(frame const& request, object_store::content_writer const& write) {
         auto const now = std::chrono::system_clock::now().time_since_epoch();
-        object what{{.size = request.size, .modified = std::chrono::nanoseconds(now).count(), .published = 1},
-                    request.text};
+        object what{
+            {.size = request.size, .modified = std::chrono::nanoseconds(now).count(), .key = key_, .published = 1},
+            request.text};
         return notice_for(*store_.keep_published(std::move(what), request.has(flag::durable), write));
     }
 
     /// Every request but `read` and `put`.
     frame answer(frame const& request) {
         switch (request.kind) {
+        case kind::attend: return ranks_.answer(request);
         case kind::recheck: recheck(request); break;
         case kind::hold: store_.hold(request.text); break;
         case kind::release: store_.release(request.text); break;
-        case kind::drop: drop(request); break;
+        case kind::drop: store_.remove(request.text, request.stamp); break;
         case kind::locate: return locate(request);
-        case kind::notice:
-        case kind::forget: return replace_notice(request);
+        case kind::notice: return replace_notice(request);
+        case kind::forget: return forget(request);
         case kind::list: return list_after(request.text);
         default: break;
         }
         return header{.kind = kind::done};
-    }
-
-    header notice_for(object const& what) const {
-        return {
-            .kind = kind::elsewhere, .size = what.size, .modified = what.modified, .stamp = what.stamp, .rank = rank_};
     }
 
 private:
@@ -87,6 +87,21 @@ private:
         object_ref stored;
         shared_bytes decoded;
     };
+
+    /// What a home knows of a published or announced name.
+    struct notices {
+        header latest{.kind = kind::unknown};
+        std::map<std::uint64_t, std::uint64_t> turns; ///< The last that was heard of from each holder.
+    };
+
+    header notice_for(object const& what) const {
+        return {.kind = kind::elsewhere,
+                .size = what.size,
+                .modified = what.modified,
+                .stamp = what.stamp,
+                .rank = rank_,
+                .turn = what.turn};
+    }
 
     static opened open_stored(object_ref what) {
         header const reply{.kind = kind::stored, .size = what->size, .modified = what->modified, .stamp = what->stamp};
@@ -133,8 +148,9 @@ private:
 
     /// Fills nothing. Empty if only decoding can tell.
     std::optional<opened> open_for_size(std::string const& name) {
+        std::uint64_t const doubts = store_.doubts();
         auto const info = examine(origin_, name);
-        if (auto kept = store_.confirm(copy_of(info))) return open_stored(std::move(kept));
+        if (auto kept = store_.confirm(copy_of(info), doubts)) return open_stored(std::move(kept));
         auto const size = origin_.known_size(info);
         if (!size) return std::nullopt;
         return opened{.reply = header{.kind = kind::passed, .size = *size, .modified = info.modified}};
@@ -146,7 +162,7 @@ private:
         fetched result{examine(origin_, request.text), nullptr, nullptr};
         auto const& info = result.info;
         object what = copy_of(info);
-        result.stored = store_.confirm(what);
+        result.stored = store_.confirm(what, doubts);
         if (result.stored) return result;
         if (origin_.decodes()) {
             result.decoded = origin_.decoded(info, request.length);
@@ -201,15 +217,10 @@ private:
         }
     }
 
-    void drop(frame const& request) {
-        auto const kept = store_.find(request.text);
-        if (kept && kept->published != 0) store_.remove(kept->name, request.stamp == 0 ? kept->stamp : request.stamp);
-    }
-
     header notice_of(std::string const& name) const {
         std::scoped_lock const lock(mutex_);
         auto const found = notices_.find(name);
-        return found == notices_.end() ? header{.kind = kind::unknown} : found->second;
+        return found == notices_.end() ? header{.kind = kind::unknown} : found->second.latest;
     }
 
     frame locate(frame const& request) {
@@ -219,14 +230,25 @@ private:
     }
 
     frame replace_notice(frame const& request) {
-        if (request.has(flag::from_source)) store_.doubt(request.text);
+        store_.doubt(request.text);
         std::scoped_lock const lock(mutex_);
-        auto const old = notices_.extract(request.text);
-        if (request.kind == kind::notice) {
-            header& notice = notices_[request.text] = request;
-            notice.kind = kind::elsewhere;
+        auto& known = notices_[request.text];
+        if (!request.has(flag::from_source)) {
+            // Two ranks of a node published at once, and this is the version that the other has replaced there.
+            if (request.turn < known.turns[request.rank]) return header{.kind = kind::unknown};
+            known.turns[request.rank] = request.turn;
         }
-        return old ? old.mapped() : header{.kind = kind::unknown};
+        header const old = std::exchange<header, header const&>(known.latest, request);
+        known.latest.kind = kind::elsewhere;
+        return old;
+    }
+
+    frame forget(frame const& request) {
+        std::scoped_lock const lock(mutex_);
+        auto const found = notices_.find(request.text);
+        if (found == notices_.end() || found->second.latest.stamp != request.stamp)
+            return header{.kind = kind::unknown};
+        return notices_.extract(found).mapped().latest;
     }
 
     frame list_after(std::string const& last) const {
@@ -248,11 +270,12 @@ private:
     object_store store_;
     std::uint64_t key_;
     std::uint64_t rank_;
+    attendance ranks_;
     using flight_key = std::pair<std::string, std::uint64_t>;
     single_flight<flight_key, fetched> fills_;
     single_flight<std::tuple<flight_key, std::uint64_t, std::uint64_t>, opened> ranges_;
     mutable std::mutex mutex_;
-    std::unordered_map<std::string, header> notices_;
+    std::unordered_map<std::string, notices> notices_;
 };
 
 } // namespace dataparallel::detail::peer

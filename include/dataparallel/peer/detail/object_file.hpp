@@ -24,6 +24,7 @@ struct object_facts {
 
 struct object : object_facts {
     std::string name;
+    std::uint64_t turn = 0; ///< Orders what a node has published in this job. It is 0 for an earlier job's.
 };
 
 struct object_trailer {
@@ -67,7 +68,7 @@ inline object describe_object(std::string const& path) {
 class object_reader {
 public:
     object_reader(std::string const& folder, std::uint64_t stamp, std::uint64_t size)
-        : in_(object_path(folder, stamp), O_RDONLY), stamp_(stamp), size_(size) {}
+        : in_(object_path(folder, stamp), O_RDONLY | O_NOATIME), stamp_(stamp), size_(size) {}
 
     /// They follow the content, so a file that has them is not cut short.
     std::vector<std::uint64_t> sums(block_range const& range) const {

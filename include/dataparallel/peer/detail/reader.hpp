@@ -3,13 +3,16 @@
 #include <dataparallel/peer/detail/catalog.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 
+#include <set>
+
 namespace dataparallel::detail::peer {
 
 /// Gets an object's bytes from wherever they are: its home, the node that published it, or the source.
 class reader {
 public:
-    reader(context& shared, roster const& job, network& net, catalog const& published, origin& from)
-        : shared_(shared), job_(job), net_(net), catalog_(published), origin_(from) {}
+    reader(context& shared, roster const& job, hit_table const& table, network& net, catalog const& published,
+           origin& from)
+        : shared_(shared), job_(job), table_(table), net_(net), catalog_(published), origin_(from) {}
 
     file_info stat(std::string const& name) const {
         auto const got = read_piece(name, 0, {});
@@ -39,7 +42,11 @@ private:
 
     /// Leaves `out` alone if the range is not within the object.
     outcome read_piece(std::string const& name, std::uint64_t offset, std::span<std::byte> out) const {
-        frame const request({.kind = kind::read, .offset = offset, .length = out.size()}, name);
+        header const range{.kind = kind::read, .offset = offset, .length = out.size()};
+        if (auto const hit = table_.find(name);
+            hit && (!carries_bytes(range, hit->size) || read_hit(*hit, offset, out)))
+            return {hit->size, hit->modified, &peer_cache_stats::local};
+        frame const request(range, name);
         std::optional<header> notice;
         try {
             std::size_t const home = job_.home_of(name);
@@ -48,29 +55,28 @@ private:
             if (reply.kind != kind::elsewhere) return read_source(request, out);
             notice = reply;
         } catch (...) {
-            notice = catalog_.ask_holders(name);
-            if (!notice) throw;
+            notice = catalog_.locate(name);
+            if (!notice || notice->has(flag::from_source)) throw;
         }
         return read_published(*notice, request, out);
     }
 
     outcome read_published(header notice, frame request, std::span<std::byte> out) const {
         request.flags |= flag::published_only;
-        for (bool asked_holders = false;;) {
+        for (std::set<std::uint64_t> tried;;) {
             std::size_t const holder = job_.node_served_by(notice.rank);
             auto const reply = try_read(holder, request, out);
             if (has_bytes(reply)) return outcome_of(holder, reply);
-            // It may have been replaced or withdrawn just now.
-            auto latest = catalog_.locate(request.text, true);
+            // It may have been replaced or withdrawn just now. The home hears of that last, so it is asked last.
+            auto const held = catalog_.ask_holders(request.text);
+            auto latest = catalog_.locate(request.text);
             if (!latest || latest->has(flag::from_source)) return read_source(request, out);
-            if (latest->stamp == notice.stamp && !std::exchange(asked_holders, true)) {
-                // The home may have missed the notice of a later version.
-                auto const held = catalog_.ask_holders(request.text);
-                if (held && held->modified > notice.modified) latest = held;
-            }
-            if (latest->stamp == notice.stamp)
+            tried.insert(notice.stamp);
+            if (tried.contains(latest->stamp) && held && reply.kind == kind::unknown) latest = held;
+            if (tried.contains(latest->stamp))
                 fail<cache_error>("peer_cache: the only copy of '", request.text, "', published on the node of rank ",
-                                  notice.rank, ", is lost (", reply.text.empty() ? "it was damaged" : reply.text,
+                                  notice.rank, ", is lost (",
+                                  reply.text.empty() ? "it was damaged, or is being withdrawn" : reply.text,
                                   "); publish it again");
             notice = *latest;
         }
@@ -121,6 +127,17 @@ private:
             .read_sealed(offset, out, shared_.options.always_verify ? 0 : reply.seal);
     }
 
+    /// Whatever is wrong with the file is left for the serving rank to find.
+    bool read_hit(hit_table::hit const& hit, std::uint64_t offset, std::span<std::byte> out) const {
+        header const known{.size = hit.size, .stamp = hit.stamp, .seal = hit.shared->seal};
+        try {
+            if (auto const seal = read_file(known, offset, out); seal != known.seal) hit.shared->seal = seal;
+            return true;
+        } catch (disk_error const&) {
+            return false;
+        }
+    }
+
     frame read_own(node& here, frame const& request, std::span<std::byte> out) const {
         auto const found = here.open(request);
         if (!found.passed.empty()) std::memcpy(out.data(), found.passed.data(), out.size());
@@ -149,8 +166,10 @@ private:
         return header{.kind = kind::unknown};
     }
 
-    bool take_bytes(link& in, header const& request, header const& reply, std::span<std::byte> out) const {
+    bool take_bytes(link& in, frame const& request, header const& reply, std::span<std::byte> out) const {
         if (reply.kind == kind::stored && request.has(flag::direct)) {
+            if (auto const hit = table_.find(request.text); hit && hit->stamp == reply.stamp)
+                return read_hit(*hit, request.offset, out);
             try {
                 read_file(reply, request.offset, out);
                 return true;
@@ -167,6 +186,7 @@ private:
 
     context& shared_;
     roster const& job_;
+    hit_table const& table_;
     network& net_;
     catalog const& catalog_;
     origin& origin_;

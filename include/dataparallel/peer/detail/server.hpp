@@ -44,6 +44,7 @@ public:
     ~server() {
         io_.stop();
         thread_.join();
+        ::shutdown(acceptor_.native_handle(), SHUT_RDWR); // A forked child may have the socket too.
         for (auto const& client : sessions_) ::shutdown(client->socket().native_handle(), SHUT_RDWR);
     }
 
@@ -87,7 +88,7 @@ private:
     /// time to, and until then only if no answer under way will make room.
     bool make_room() {
         if (sessions_.size() < shared_.options.max_connections.value()) return true;
-        auto const recently = clock::now() - beat();
+        auto const recently = clock::now() - shared_.beat();
         enum class standing { stranger, idle, working, newcomer };
         auto const victim = *std::ranges::min_element(sessions_, {}, [&](session_ref const& client) {
             if (client->trusted)
@@ -105,15 +106,11 @@ private:
         ::shutdown(client->socket().native_handle(), SHUT_RDWR);
     }
 
-    std::chrono::milliseconds beat() const {
-        using std::chrono::milliseconds;
-        return std::clamp(shared_.options.timeout / 8, milliseconds(1), milliseconds(1000));
-    }
-
     void tick() {
-        timer_.expires_after(beat());
+        timer_.expires_after(shared_.beat());
         timer_.async_wait([this](net_error const&) { tick(); });
         admit();
+        node_.ranks().pass(shared_.beat());
         std::vector<session_ref> silent;
         auto const now = clock::now();
         for (auto const& client : sessions_) {
@@ -146,7 +143,7 @@ private:
 
     void start_work(session_ref const& client) {
         auto const& request = client->request;
-        bool const needs_name = request.kind != kind::ping && request.kind != kind::list;
+        bool const needs_name = request.kind != kind::attend && request.kind != kind::list;
         if (request.sum != sum_of(request, request.text) || (needs_name && !is_file_name(request.text)))
             return drop(client, true);
         client->trusted = true;

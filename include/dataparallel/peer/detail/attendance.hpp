@@ -1,0 +1,53 @@
+#pragma once
+
+#include <dataparallel/peer/detail/frame.hpp>
+
+#include <map>
+
+namespace dataparallel::detail::peer {
+
+/// Which of a node's ranks still work, have finished, or have fallen silent. Any thread may call it.
+class attendance {
+public:
+    attendance(std::uint64_t serving, std::chrono::milliseconds timeout) : serving_(serving), timeout_(timeout) {}
+
+    void expect(std::uint64_t rank) {
+        std::scoped_lock const lock(mutex_);
+        ranks_.try_emplace(rank);
+    }
+
+    /// Silence is counted in the server's ticks, so a job that is suspended as a whole loses no rank.
+    void pass(std::chrono::milliseconds time) {
+        std::scoped_lock const lock(mutex_);
+        for (auto& [rank, state] : ranks_)
+            if (rank != serving_) state.silent_for += time;
+    }
+
+    /// Notes the asker, if it is one of this node's, and tells of them all.
+    header answer(header const& request) {
+        std::scoped_lock const lock(mutex_);
+        if (auto const asker = ranks_.find(request.rank); asker != ranks_.end())
+            asker->second = {.finished = asker->second.finished || request.has(flag::finished)};
+        header reply{.kind = kind::done, .flags = flag::finished};
+        for (auto const& [rank, state] : ranks_) {
+            if (state.silent_for > timeout_)
+                reply = {.kind = kind::unknown, .rank = rank};
+            else if (!state.finished)
+                return {.kind = kind::done};
+        }
+        return reply;
+    }
+
+private:
+    struct presence {
+        bool finished = false;
+        std::chrono::milliseconds silent_for{};
+    };
+
+    std::uint64_t serving_;
+    std::chrono::milliseconds timeout_;
+    std::mutex mutex_;
+    std::map<std::uint64_t, presence> ranks_;
+};
+
+} // namespace dataparallel::detail::peer

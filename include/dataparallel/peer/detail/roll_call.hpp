@@ -1,0 +1,88 @@
+#pragma once
+
+// A communicator cannot tell a rank with hours of work left from one that is stopped. The cache can, since a working
+// rank's threads answer. So ranks wait for one another here, and meet in the communicator once all have finished.
+
+#include <dataparallel/comm/detail/wording.hpp>
+#include <dataparallel/peer/detail/network.hpp>
+#include <dataparallel/peer/detail/node.hpp>
+
+#include <future>
+#include <thread>
+
+namespace dataparallel::detail::peer {
+
+class roll_call {
+public:
+    /// `own` is null unless this rank serves its node. If it does not, it shows the node that it is alive.
+    roll_call(context& shared, roster const& job, network& net, node* own)
+        : shared_(shared), job_(job), net_(net), own_(own) {
+        if (own != nullptr) return;
+        heartbeat_ = std::thread([this, ended = end_.get_future()] {
+            while (ended.wait_until(after(2 * shared_.beat())) == std::future_status::timeout) {
+                try {
+                    net_.call(job_.mine, net_.greeting());
+                } catch (std::exception const&) { // NOLINT(bugprone-empty-catch): the node may yet return
+                }
+            }
+        });
+    }
+    roll_call(roll_call const&) = delete;
+    roll_call& operator=(roll_call const&) = delete;
+
+    ~roll_call() {
+        end_.set_value();
+        if (heartbeat_.joinable()) heartbeat_.join();
+    }
+
+    /// Returns once all of the job's `ranks` have called it. Throws once the only ones that have not are lost.
+    void finish(int ranks) {
+        // A rank that is itself cut off should not wait for every node in turn.
+        constexpr int most_silent_nodes = 4;
+        // All ranks may be asking one node.
+        auto const longest_pause = std::chrono::microseconds(250) * std::max(ranks, 80);
+        std::string silent;
+        std::string gone; // Perhaps only because it gave up on a silent one first.
+        // A node may be lost, or return, while another is waited for, so only a round without a wait counts.
+        for (bool waited = true; std::exchange(waited, false);) {
+            silent = gone = "";
+            int silent_nodes = 0;
+            for (std::size_t step = 0; step < job_.nodes.size() && silent_nodes < most_silent_nodes; ++step) {
+                try {
+                    for (std::chrono::microseconds pause(100); is_working((job_.mine + step) % job_.nodes.size());) {
+                        waited = true;
+                        std::this_thread::sleep_for(pause = std::min(2 * pause, longest_pause));
+                    }
+                } catch (dead_node const& problem) {
+                    gone = problem.what();
+                } catch (lost_node const& problem) {
+                    silent = problem.what();
+                    ++silent_nodes;
+                }
+            }
+        }
+        if (!silent.empty() || !gone.empty())
+            fail<rank_lost>(silent.empty() ? gone : silent, "; the cache is closed without it. Look for a rank that ",
+                            "has failed or is stopped, or raise timeout");
+    }
+
+private:
+    bool is_working(std::size_t to) const {
+        header request = net_.greeting();
+        request.flags = flag::finished;
+        auto const reply = own_ != nullptr && to == job_.mine ? own_->answer(request) : net_.insist(to, request);
+        if (reply.kind != kind::done)
+            fail<lost_node>("peer_cache: rank ", reply.rank, " has been silent for ", shared_.options.timeout.count(),
+                            " ms");
+        return !reply.has(flag::finished);
+    }
+
+    context& shared_;
+    roster const& job_;
+    network& net_;
+    node* own_;
+    std::promise<void> end_;
+    std::thread heartbeat_;
+};
+
+} // namespace dataparallel::detail::peer
