@@ -39,15 +39,19 @@ void scan_every_source(std::vector<dp::blend_source> const& sources, std::span<d
 }
 
 /// Makes a blend and reads all of it. The yardstick does not shuffle, and is timed on fewer draws where it is slow.
-void blend_sources(benchmark::State& state) {
-    auto const sources = irrational_sources(static_cast<std::size_t>(state.range(0)));
+void time_blend(benchmark::State& state, std::vector<dp::blend_source> const& sources,
+                std::vector<dp::weight_change> const& changes = {}) {
     std::vector<dp::index> out(blended_draws);
     std::size_t const scanned = std::min(blended_draws, 300'000'000 / sources.size());
     double const scan_each = least_seconds(3, [&] { scan_every_source(sources, std::span(out).first(scanned)); }) /
                              static_cast<double>(scanned);
     auto const each = [&](bool shuffle) {
         return least_seconds(
-                   3, [&] { dp::fill(dp::blend(sources, {.size = blended_draws, .shuffle = shuffle}), 0, out); }) /
+                   3,
+                   [&] {
+                       dp::fill(dp::blend(sources, {.size = blended_draws, .shuffle = shuffle, .changes = changes}), 0,
+                                out);
+                   }) /
                blended_draws;
     };
     double const plain = each(false);
@@ -55,6 +59,46 @@ void blend_sources(benchmark::State& state) {
     state.counters["ns_each"] = plain * 1e9;
     state.counters["times_faster"] = scan_each / plain;
     state.counters["with_shuffles"] = scan_each / each(true);
+}
+
+/// `number` changes, `apart` draws apart, that move the weights evenly towards 1.
+std::vector<dp::weight_change> annealing(std::vector<dp::blend_source> const& sources, std::uint64_t number,
+                                         std::uint64_t apart) {
+    std::vector<dp::weight_change> changes(number);
+    for (std::uint64_t k = 0; k < number; ++k) {
+        changes[k].position = (k + 1) * apart;
+        double const done = static_cast<double>(k) / static_cast<double>(number);
+        for (auto const& source : sources) changes[k].weights.push_back(source.weight * (1 - done) + done);
+    }
+    return changes;
+}
+
+void blend_sources(benchmark::State& state) {
+    time_blend(state, irrational_sources(static_cast<std::size_t>(state.range(0))));
+}
+
+void blend_by_size(benchmark::State& state) {
+    auto sources = irrational_sources(static_cast<std::size_t>(state.range(0)));
+    for (auto& source : sources) {
+        source.items = dp::indices(static_cast<std::uint64_t>(source.weight * 1e9));
+        source.weight = static_cast<double>(source.items.size());
+    }
+    time_blend(state, sources);
+}
+
+void blend_with_changes(benchmark::State& state) {
+    auto const sources = irrational_sources(static_cast<std::size_t>(state.range(0)));
+    time_blend(state, sources, annealing(sources, 100, blended_draws / 101));
+}
+
+void ten_thousand_changes(benchmark::State& state) {
+    auto const sources = irrational_sources(30);
+    dp::blend_options const options{.size = 1'000'000'000'000,
+                                    .exhausted = dp::exhausted::repeat,
+                                    .changes = annealing(sources, 10'000, 99'990'000)};
+    auto const make = [&] { benchmark::DoNotOptimize(dp::blend(sources, options).size()); };
+    state.counters["peak_MiB"] = peak_bytes_during(make) / (1 << 20);
+    for ([[maybe_unused]] auto _ : state) state.SetIterationTime(least_seconds(3, make));
 }
 
 void trillion_draws(benchmark::State& state) {
@@ -79,6 +123,9 @@ void trillion_draws(benchmark::State& state) {
 }
 
 BENCHMARK(blend_sources)->Arg(3)->Arg(100)->Arg(1000)->Apply(once);
+BENCHMARK(blend_by_size)->Arg(3)->Arg(100)->Arg(1000)->Apply(once);
+BENCHMARK(blend_with_changes)->Arg(3)->Arg(100)->Arg(1000)->Apply(once);
+BENCHMARK(ten_thousand_changes)->Apply(once);
 BENCHMARK(trillion_draws)->Apply(once);
 
 } // namespace

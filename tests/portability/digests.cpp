@@ -70,9 +70,26 @@ void check_orders() {
            dp::indices(6000) | dp::weighted(lengths_up_to(50), {.replacement = false}));
     std::vector<dp::blend_source> const sources{
         {dp::indices(300), 0.5, 9000}, {dp::indices(9000), 0.3141, 70'001}, {shuffled(70), 0.01, 500}};
-    expect("blend", 0x0018af1df0eff84f,
+    expect("blend", 0xfce883f40d53562c,
            dp::blend(sources,
                      {.seed = 7, .size = 9000, .exhausted = dp::exhausted::repeat, .changes = {{4000, {1, 1, 2}}}}));
+    expect("blend by size", 0xcd9bacaf7432bec8,
+           dp::blend({{dp::indices(5'000'000'011), 5'000'000'011},
+                      {dp::indices(700'001), 700'001},
+                      {dp::indices(3'000'000'019), 3'000'000'019},
+                      {dp::indices(90'000'007), 90'000'007}},
+                     {.seed = 7, .exhausted = dp::exhausted::stop}));
+    expect("blend with a tiny share", 0x45982e7949552af5,
+           dp::blend({{dp::indices(300), 0.7}, {dp::indices(50), 0.3}, {dp::indices(9), 1e-9}},
+                     {.size = 1'000'000'000'000, .exhausted = dp::exhausted::repeat}));
+    std::vector<dp::blend_source> const many(40, {dp::indices(500)});
+    dp::blend_options changing{.size = 9000, .exhausted = dp::exhausted::repeat};
+    for (std::uint64_t at = 7; at < 9000; at += 7) {
+        changing.changes.push_back({at, {1}});
+        for (std::uint64_t source = 1; source < many.size(); ++source)
+            changing.changes.back().weights.push_back(static_cast<double>(dp::sample_key(source, {.seed = at}) % 4));
+    }
+    expect("blend with many changes", 0xb11dd3c128df37a6, dp::blend(many, changing));
     expect("blend by tokens", 0xeb6ca981b8c11ab8,
            dp::blend(sources, {.size = 9000, .exhausted = dp::exhausted::stop, .unit = dp::blend_unit::tokens}));
 }

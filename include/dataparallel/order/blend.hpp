@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/order/detail/blend_order.hpp>
+#include <dataparallel/order/detail/blend_shares.hpp>
 #include <dataparallel/order/detail/weights.hpp>
 #include <dataparallel/order/order.hpp>
 
@@ -34,7 +35,7 @@ enum class exhausted {
     stop
 };
 
-/// New weights, one for each source, from a position on. Each source goes on where it was.
+/// New weights, one for each source, from a position on. Each source goes on where it was, and keeps what it is owed.
 struct weight_change {
     count position = 0;
     std::vector<double> weights{};
@@ -83,7 +84,8 @@ public:
     blend_origin origin(index sample) const {
         std::vector<index> const& firsts = parts().first_index();
         detail::check_positions(sample, 1, firsts.back(), "a blend's list of items");
-        auto const number = static_cast<std::uint64_t>(std::ranges::upper_bound(firsts, sample) - firsts.begin()) - 1;
+        auto const number =
+            static_cast<std::uint64_t>(std::upper_bound(firsts.begin(), firsts.end(), sample) - firsts.begin()) - 1;
         return {number, parts().sources()[number][sample - firsts[number]]};
     }
 
@@ -112,9 +114,9 @@ private:
 
 namespace detail {
 
-/// Each source's draws in a cycle. By tokens, a weight is divided by its source's mean length.
-inline std::vector<std::uint64_t> blend_draws(std::vector<blend_source> const& sources,
-                                              std::vector<double> const& given, blend_unit unit) {
+/// Each source's weight in draws. By tokens, a weight is divided by its source's mean length.
+inline std::vector<std::uint64_t> blend_weights(std::vector<blend_source> const& sources,
+                                                std::vector<double> const& given, blend_unit unit) {
     if (given.size() != sources.size())
         fail<config_error>("blend: a change has ", given.size(), " weights for ", sources.size(),
                            " sources; give one for each");
@@ -131,56 +133,60 @@ inline std::vector<std::uint64_t> blend_draws(std::vector<blend_source> const& s
         auto const excess = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(quotient >> 64)));
         by_samples[k] = {std::max<std::uint64_t>(1, static_cast<std::uint64_t>(quotient >> excess)), excess};
     }
-    return draws_in_cycle(unit == blend_unit::samples ? std::move(weights) : scale_weights(by_samples, 63, "blend"));
+    return unit == blend_unit::samples ? weights : scale_weights(by_samples, 63, "blend");
 }
 
-/// The first weights and their changes, checked.
-inline std::vector<weight_change> blend_phases(std::vector<blend_source> const& sources, blend_options const& options) {
-    if (sources.empty() || sources.size() > max_blend_sources)
-        fail<config_error>("blend: there are ", sources.size(), " sources; give from 1 to ", max_blend_sources);
-    std::vector<weight_change> phases(1);
-    for (blend_source const& source : sources) phases.front().weights.push_back(source.weight);
+inline void check_blend(std::size_t sources, blend_options const& options) {
+    if (!options.size && options.exhausted != exhausted::stop)
+        fail<config_error>("blend: size is not set; set it to the number of draws, or set exhausted to stop");
+    if (sources == 0 || sources > max_blend_sources)
+        fail<config_error>("blend: there are ", sources, " sources; give from 1 to ", max_blend_sources);
+    index previous = 0;
     for (weight_change const& change : options.changes) {
-        if (change.position.value() <= phases.back().position.value())
+        if (change.position.value() <= previous)
             fail<config_error>("blend: a change of weights at position ", change.position, " follows position ",
-                               phases.back().position, "; list changes by ascending position, from 1 on");
-        phases.push_back(change);
+                               previous, "; list changes by ascending position, from 1 on");
+        previous = change.position;
     }
-    return phases;
 }
 
 } // namespace detail
 
-/// Interleaves sources so that, since the last change of weights, each is always less than one draw from its share.
-/// Any position takes constant time, and memory does not grow with `size`.
+/// Interleaves sources so that each is always less than one draw from its share of the rounded weights. Weights that
+/// are the sources' sizes, or hold a share too small to round, are kept exactly, to within 1.7 draws. Across changes a
+/// source stays within a few draws of the sum of its shares. No position is slower than another, memory does not grow
+/// with `size`, and neither a larger `size` nor a later change alters the positions before.
 inline blend_view blend(std::vector<blend_source> const& sources, blend_options const& options) {
-    if (!options.size && options.exhausted != exhausted::stop)
-        detail::fail<config_error>("blend: size is not set; set it to the number of draws, or set exhausted to stop");
-    std::vector<weight_change> const phases = detail::blend_phases(sources, options);
+    detail::check_blend(sources.size(), options);
     std::vector<order> items;
     std::vector<std::uint64_t> sizes;
+    std::vector<double> first_weights;
     for (blend_source const& source : sources) {
         items.push_back(source.items);
         sizes.push_back(source.items.size());
+        first_weights.push_back(source.weight);
     }
     std::uint64_t const key = detail::digest_of("blend", options.seed, options.epoch);
     std::uint64_t size = options.size.value_or(detail::max_order_size);
     detail::digest parameters;
-    detail::blend_schedule schedule;
-    for (std::size_t k = 0; k < phases.size(); ++k) {
-        std::vector<std::uint64_t> draws = detail::blend_draws(sources, phases[k].weights, options.unit);
-        index const start = phases[k].position;
+    detail::blend_schedule schedule(sources.size());
+    std::vector<weight_change> const& changes = options.changes;
+    for (std::size_t k = 0; k <= changes.size(); ++k) {
+        std::vector<std::uint64_t> weights =
+            detail::blend_weights(sources, k == 0 ? first_weights : changes[k - 1].weights, options.unit);
+        index const start = k == 0 ? 0 : changes[k - 1].position.value();
         if (start >= size) continue;
+        weights =
+            k == 0 ? detail::first_blend_weights(std::move(weights), sizes) : detail::summable(std::move(weights));
         parameters.add(start);
-        for (std::uint64_t const share : draws) parameters.add(share);
-        schedule.add_phase(std::move(draws),
-                           (k + 1 < phases.size() ? std::min(size, phases[k + 1].position.value()) : size) - start);
+        for (std::uint64_t const weight : weights) parameters.add(weight);
+        schedule.add_phase(weights, (k < changes.size() ? std::min(size, changes[k].position.value()) : size) - start);
         auto const overdraw = options.exhausted == exhausted::repeat ? std::nullopt : schedule.first_overdraw(sizes);
         if (overdraw && options.exhausted == exhausted::error) {
             std::uint64_t const source = schedule.at(*overdraw).source;
-            detail::fail<config_error>(
-                "blend: source ", source, " runs out of its ", sizes[source], " items at position ", *overdraw, " of ",
-                size, " (shares are rounded); lower size or its weight, or set exhausted to repeat or stop");
+            detail::fail<config_error>("blend: source ", source, " runs out of its ", sizes[source],
+                                       " items at position ", *overdraw, " of ", size,
+                                       "; lower size or its weight, or set exhausted to repeat or stop");
         }
         size = overdraw.value_or(size);
     }

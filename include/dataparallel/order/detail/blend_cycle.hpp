@@ -1,44 +1,16 @@
 #pragma once
 
-#include <dataparallel/core/arithmetic.hpp>
+#include <dataparallel/order/detail/blend_shares.hpp>
 
 #include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <numeric>
+#include <span>
 #include <utility>
 #include <vector>
 
 namespace dataparallel::detail {
-
-inline constexpr std::uint64_t max_blend_sources = 65'535;
-
-/// Draws in a blend's cycle, at most and but for rounding. It has many divisors, so that common fractions are exact.
-inline constexpr std::uint64_t blend_cycle_draws = 2'520'000;
-
-/// Each source's draws in one cycle. Weights in a ratio of small integers keep it; others are rounded to the nearest
-/// multiple of 1 / `blend_cycle_draws` of their sum. One that would vanish is refused, since any other rounding would
-/// draw from its source many times too often.
-inline std::vector<std::uint64_t> draws_in_cycle(std::vector<std::uint64_t> weights) {
-    auto const reduce = [&weights] {
-        std::uint64_t common = 0;
-        for (std::uint64_t const weight : weights) common = std::gcd(common, weight);
-        for (std::uint64_t& weight : weights) weight /= common;
-        return std::accumulate(weights.begin(), weights.end(), uint128{0});
-    };
-    if (uint128 const total = reduce(); total > blend_cycle_draws) {
-        for (std::size_t source = 0; source < weights.size(); ++source) {
-            if (weights[source] == 0) continue;
-            weights[source] =
-                static_cast<std::uint64_t>((uint128{weights[source]} * blend_cycle_draws + total / 2) / total);
-            if (weights[source] == 0)
-                fail<config_error>("blend: source ", source, " has a share of the draws below the limit of 1/",
-                                   2 * blend_cycle_draws, "; raise its weight, or merge it with another source");
-        }
-        reduce();
-    }
-    return weights;
-}
 
 /// One period of a blend. Tijdeman ("The chairman assignment problem", 1980) showed that k sources can all stay within
 /// 1 - 1/(2k - 2) draws of their shares. That gives each draw a first and a last place, and taking draws by their last
@@ -51,11 +23,11 @@ public:
           period_(std::accumulate(draws_.begin(), draws_.end(), std::uint64_t{0})),
           source_(std::min(period_, wanted)),
           ordinal_(source_.size()) {
-        auto const active = draws_.size() - static_cast<std::size_t>(std::ranges::count(draws_, 0U));
+        auto const active = draws_.size() - static_cast<std::size_t>(std::count(draws_.begin(), draws_.end(), 0U));
         std::uint64_t const parts = std::max<std::uint64_t>(2, 2 * active - 2); // The bound is 1 - 1/parts.
         std::vector<pending> next(draws_.size());
-        std::vector<std::uint16_t> due(
-            period_, none); // For each place, a list of the sources whose next draw it is the last for.
+        // For each place, a list of the sources whose next draw it is the last for.
+        std::vector<std::uint16_t> due(period_, none);
         auto const enlist = [&](std::uint16_t source) {
             next[source].also_due = std::exchange(due[next[source].last.whole], source);
         };
@@ -84,12 +56,40 @@ public:
         }
     }
 
-    std::uint64_t period() const { return period_; }
-    /// By source, in a whole period.
-    std::vector<std::uint64_t> const& draws() const { return draws_; }
-    /// By place: its source, and that source's draws before it.
-    std::vector<std::uint16_t> const& sources() const { return source_; }
-    std::vector<std::uint32_t> const& ordinals() const { return ordinal_; }
+    source_draw at(std::uint64_t position) const {
+        std::uint64_t const place = position % period_;
+        return {source_[place], position / period_ * draws_[source_[place]] + ordinal_[place]};
+    }
+
+    /// Calls `visit(source_draw)` for the positions from `first` to before `end`.
+    template <class Visit>
+    void for_each(std::uint64_t first, std::uint64_t end, Visit& visit) const {
+        // Locals, which the visitor's stores cannot alias.
+        std::uint16_t const* const sources = source_.data();
+        std::uint32_t const* const ordinals = ordinal_.data();
+        std::uint64_t const* const draws = draws_.data();
+        for (std::uint64_t cycles = first / period_, place = first % period_; first < end; ++cycles, place = 0) {
+            std::uint64_t const last = std::min(period_, place + (end - first));
+            for (first += last - place; place < last; ++place)
+                visit(source_draw{sources[place], cycles * draws[sources[place]] + ordinals[place]});
+        }
+    }
+
+    /// Adds each source's draws among the first `size` positions to `draws`.
+    void count(std::uint64_t size, std::span<std::uint64_t> draws) const {
+        for (std::size_t source = 0; source < draws.size(); ++source) draws[source] += size / period_ * draws_[source];
+        for (std::uint64_t place = 0, end = size % period_; place < end; ++place) ++draws[source_[place]];
+    }
+
+    /// The first position at which a source is asked for more than `sizes[source]` draws. It must be a wanted one.
+    std::uint64_t first_overdraw(std::span<std::uint64_t const> sizes) const {
+        std::uint64_t cycles = ~std::uint64_t{0}; // Those that every source can serve whole.
+        for (std::size_t source = 0; source < sizes.size(); ++source)
+            if (draws_[source] != 0) cycles = std::min(cycles, sizes[source] / draws_[source]);
+        std::uint64_t place = 0;
+        while (cycles * draws_[source_[place]] + ordinal_[place] < sizes[source_[place]]) ++place;
+        return cycles * period_ + place;
+    }
 
 private:
     static constexpr std::uint16_t none = 0xffff;
@@ -135,8 +135,10 @@ private:
         std::uint64_t first_word_ = 0;
     };
 
+    /// By source, in a whole period.
     std::vector<std::uint64_t> draws_;
     std::uint64_t period_;
+    /// By place: its source, and that source's draws before it.
     std::vector<std::uint16_t> source_;
     std::vector<std::uint32_t> ordinal_;
 };

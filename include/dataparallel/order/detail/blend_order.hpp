@@ -45,7 +45,7 @@ public:
     void fill(index first, std::span<index> out) const override {
         if (!shuffle_key_) {
             schedule_.for_each(first, out.size(),
-                               [firsts = first_index_.data(), next = out.data()](draw drawn) mutable {
+                               [firsts = first_index_.data(), next = out.data()](source_draw drawn) mutable {
                                    std::uint64_t const items = firsts[drawn.source + 1] - firsts[drawn.source];
                                    if (drawn.ordinal >= items) [[unlikely]]
                                        drawn.ordinal %= items;
@@ -68,8 +68,6 @@ public:
     }
 
 private:
-    using draw = blend_schedule::draw;
-
     std::uint64_t size_of(std::uint64_t source) const { return first_index_[source + 1] - first_index_[source]; }
 
     /// The places of a source that one pass draws, from its `first` draw on.
@@ -84,7 +82,7 @@ private:
         }
     }
 
-    index index_of(draw const& drawn) const {
+    index index_of(source_draw const& drawn) const {
         std::uint64_t const items = size_of(drawn.source);
         std::uint64_t const pass = drawn.ordinal < items ? 0 : drawn.ordinal / items;
         index place = drawn.ordinal - pass * items;
@@ -96,7 +94,7 @@ private:
     void fill_by_source(index first, std::span<index> out) const {
         std::vector<std::uint64_t> next(sources_.size() + 1);
         std::vector<std::uint64_t> end_ordinal(sources_.size());
-        schedule_.for_each(first, out.size(), [&, source = out.data()](draw drawn) mutable {
+        schedule_.for_each(first, out.size(), [&, source = out.data()](source_draw drawn) mutable {
             *source++ = drawn.source;
             ++next[drawn.source + 1];
             end_ordinal[drawn.source] = drawn.ordinal + 1;

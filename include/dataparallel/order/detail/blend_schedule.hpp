@@ -2,8 +2,10 @@
 
 #include <dataparallel/core/count.hpp>
 #include <dataparallel/order/detail/blend_cycle.hpp>
+#include <dataparallel/order/detail/blend_tree.hpp>
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 #include <span>
 #include <utility>
@@ -12,90 +14,125 @@
 namespace dataparallel::detail {
 
 /// Which source each position of a blend draws from, and how many of that source's draws came before it.
+/// The first weights repeat a cycle, if they have a short one. Any others get a tree, which starts from each source's
+/// lag behind the sum of its shares so far. No position depends on a later one.
 class blend_schedule {
 public:
-    struct draw {
-        std::uint64_t source;
-        std::uint64_t ordinal;
-    };
+    explicit blend_schedule(std::size_t sources) : drawn_(sources), due_(sources) {}
 
-    /// Appends `size` positions, at least one, in which each source has `draws` of every cycle.
-    void add_phase(std::vector<std::uint64_t> draws, std::uint64_t size) {
-        std::vector<std::uint64_t> before(draws.size());
-        if (!phases_.empty()) {
-            phase const& last = phases_.back();
-            std::uint64_t const cycles = (size_ - last.start) / last.cycle.period();
-            for (std::size_t source = 0; source < before.size(); ++source)
-                before[source] = last.before[source] + cycles * last.cycle.draws()[source];
-            for (std::uint64_t place = 0, end = (size_ - last.start) % last.cycle.period(); place < end; ++place)
-                ++before[last.cycle.sources()[place]];
+    /// Appends `size` positions, at least one. The weights sum to less than 2^64.
+    void add_phase(std::vector<std::uint64_t> const& weights, std::uint64_t size) {
+        auto const total = static_cast<std::uint64_t>(total_weight(weights));
+        index const end = size_ + size;
+        if (size_ == 0 && total <= blend_cycle_draws + weights.size()) {
+            cycle_.emplace(weights, size).count(size, drawn_);
+            cycle_end_ = size;
+            advance(weights, total, size);
         }
-        phases_.push_back({size_, std::move(before), blend_cycle(std::move(draws), size)});
-        size_ += size;
+        while (size_ < end) add_stretch(weights, total, end - size_);
     }
 
-    draw at(index position) const {
-        phase const& in = *phase_of(position);
-        return in.at((position - in.start) / in.cycle.period(), (position - in.start) % in.cycle.period());
+    source_draw at(index position) const {
+        return position < cycle_end_ ? cycle_->at(position) : stretch_at(position)->at(position);
     }
 
-    /// Calls `visit(draw)` for `number` positions from `first` on.
+    /// Calls `visit(source_draw)` for `number` positions from `first` on.
     template <class Visit>
     void for_each(index first, std::uint64_t number, Visit visit) const {
-        for (index const end = first + number; first < end;) {
-            auto const in = phase_of(first);
-            index const stop = in + 1 == phases_.end() ? end : std::min(end, in[1].start);
-            // Locals, which the visitor's stores cannot alias.
-            std::uint64_t const period = in->cycle.period();
-            std::uint16_t const* const sources = in->cycle.sources().data();
-            std::uint32_t const* const ordinals = in->cycle.ordinals().data();
-            std::uint64_t const* const before = in->before.data();
-            std::uint64_t const* const draws = in->cycle.draws().data();
-            std::uint64_t place = (first - in->start) % period;
-            for (std::uint64_t cycles = (first - in->start) / period; first < stop; ++cycles, place = 0) {
-                std::uint64_t const last = std::min(period, place + (stop - first));
-                for (first += last - place; place < last; ++place) {
-                    std::uint64_t const source = sources[place];
-                    visit(draw{source, before[source] + cycles * draws[source] + ordinals[place]});
-                }
-            }
+        index const end = first + number;
+        if (first < cycle_end_) cycle_->for_each(first, std::min(end, cycle_end_), visit);
+        for (first = std::max(first, cycle_end_); first < end;) {
+            auto const in = stretch_at(first);
+            index const stop = in + 1 == stretches_.end() ? end : std::min(end, in[1].start);
+            in->tree.for_each(first - in->start, stop - in->start,
+                              [&visit, before = in->before.data()](source_draw drawn) {
+                                  visit(source_draw{drawn.source, before[drawn.source] + drawn.ordinal});
+                              });
+            first = stop;
         }
     }
 
     /// The first position of the last phase at which a source is asked for more than `sizes[source]` draws.
     /// No earlier phase may have one.
     std::optional<index> first_overdraw(std::span<std::uint64_t const> sizes) const {
-        phase const& last = phases_.back();
-        std::uint64_t cycles = ~std::uint64_t{0}; // Those that every source can serve whole.
-        for (std::size_t source = 0; source < sizes.size(); ++source)
-            if (std::uint64_t const draws = last.cycle.draws()[source]; draws != 0)
-                cycles = std::min(cycles, (sizes[source] - last.before[source]) / draws);
-        uint128 const first = last.start + uint128{cycles} * last.cycle.period();
-        for (std::uint64_t place = 0; first + place < size_; ++place)
-            if (draw const next = last.at(cycles, place); next.ordinal >= sizes[next.source])
-                return static_cast<index>(first + place);
-        return std::nullopt;
+        auto const fit = [sizes](std::vector<std::uint64_t> const& draws) {
+            return std::equal(draws.begin(), draws.end(), sizes.begin(), [](auto a, auto b) { return a <= b; });
+        };
+        if (fit(drawn_)) return std::nullopt;
+        if (stretches_.empty()) return cycle_->first_overdraw(sizes);
+        auto last = stretches_.end() - 1;
+        index end = size_;
+        for (; !fit(last->before); --last) end = last->start;
+        std::uint64_t fits = 0;
+        for (std::uint64_t fails = end - last->start; fails - fits > 1;) {
+            std::uint64_t const middle = fits + (fails - fits) / 2;
+            std::vector<std::uint64_t> draws = last->before;
+            last->tree.count(middle, draws);
+            (fit(draws) ? fits : fails) = middle;
+        }
+        return last->start + fits;
     }
 
 private:
-    struct phase {
+    struct stretch {
         index start;
-        /// Each source's draws in earlier phases.
+        /// Each source's earlier draws.
         std::vector<std::uint64_t> before;
-        blend_cycle cycle;
+        blend_tree tree;
 
-        draw at(std::uint64_t cycles, std::uint64_t place) const {
-            std::uint64_t const source = cycle.sources()[place];
-            return {source, before[source] + cycles * cycle.draws()[source] + cycle.ordinals()[place]};
+        source_draw at(index position) const {
+            auto const [source, ordinal] = tree.at(position - start);
+            return {source, before[source] + ordinal};
         }
     };
 
-    std::vector<phase>::const_iterator phase_of(index position) const {
-        return std::ranges::upper_bound(phases_, position, {}, &phase::start) - 1;
+    std::vector<stretch>::const_iterator stretch_at(index position) const {
+        auto const is_before = [](index wanted, stretch const& in) { return wanted < in.start; };
+        return std::upper_bound(stretches_.begin(), stretches_.end(), position, is_before) - 1;
     }
 
-    std::vector<phase> phases_;
+    std::int64_t lag(std::size_t source) const {
+        return static_cast<std::int64_t>((due_[source] - (uint128{drawn_[source]} << 64)) >>
+                                         (64 - blend_tree::lag_bits));
+    }
+
+    /// Appends a tree, for at most `size` positions. A source that is far ahead of another is left out of it, until
+    /// about one more draw is due to such sources. Then those furthest behind never lose a draw to those far ahead of
+    /// them, which bounds all lags whatever the changes. Few schedules ever come to that.
+    void add_stretch(std::vector<std::uint64_t> const& weights, std::uint64_t total, std::uint64_t size) {
+        constexpr std::int64_t far = std::int64_t{4} << blend_tree::lag_bits;
+        std::int64_t most = std::numeric_limits<std::int64_t>::min();
+        for (std::size_t source = 0; source < weights.size(); ++source)
+            if (weights[source] != 0) most = std::max(most, lag(source));
+        std::vector<blend_tree::branch> leaves;
+        std::uint64_t waiting = 0;
+        for (std::uint32_t source = 0; source < weights.size(); ++source) {
+            if (lag(source) < most - far)
+                waiting += weights[source];
+            else if (weights[source] != 0)
+                leaves.push_back({weights[source], lag(source), source});
+        }
+        if (waiting != 0) size = std::min(size, total / waiting);
+        stretches_.push_back({size_, drawn_, blend_tree(std::move(leaves))});
+        stretches_.back().tree.count(size, drawn_);
+        advance(weights, total, size);
+    }
+
+    void advance(std::vector<std::uint64_t> const& weights, std::uint64_t total, std::uint64_t size) {
+        for (std::size_t source = 0; source < weights.size(); ++source) {
+            uint128 const draws = uint128{weights[source]} * size;
+            due_[source] += (draws / total << 64) + (draws % total << 64) / total;
+        }
+        size_ += size;
+    }
+
+    std::optional<blend_cycle> cycle_;
+    index cycle_end_ = 0;
+    std::vector<stretch> stretches_;
     std::uint64_t size_ = 0;
+    /// By source, over all positions: its draws, and the sum of its shares in units of 2^-64.
+    std::vector<std::uint64_t> drawn_;
+    std::vector<uint128> due_;
 };
 
 } // namespace dataparallel::detail
