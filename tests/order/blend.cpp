@@ -135,6 +135,7 @@ TEST_CASE("over random changes each source stays near the sum of its shares") {
         std::size_t const sources = 1 + random.below(2ULL << random.below(5));
         std::vector<dp::weight_change> changes;
         std::uint64_t size = 0;
+        changes.reserve(200);
         for (int k = 0; k < 200; ++k)
             changes.push_back({size += 1 + random.below(1ULL << random.below(9)), uneven_weights(random, sources, 30)});
         CAPTURE(round);

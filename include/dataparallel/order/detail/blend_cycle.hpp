@@ -17,6 +17,8 @@ namespace dataparallel::detail {
 /// place, each to its first free one, always finds such a sequence, in about constant time a draw.
 class blend_cycle {
 public:
+    blend_cycle() = default;
+
     /// Keeps only the first `wanted` places of a longer cycle.
     blend_cycle(std::vector<std::uint64_t> draws, std::uint64_t wanted)
         : draws_(std::move(draws)),
@@ -137,7 +139,7 @@ private:
 
     /// By source, in a whole period.
     std::vector<std::uint64_t> draws_;
-    std::uint64_t period_;
+    std::uint64_t period_ = 1;
     /// By place: its source, and that source's draws before it.
     std::vector<std::uint16_t> source_;
     std::vector<std::uint32_t> ordinal_;

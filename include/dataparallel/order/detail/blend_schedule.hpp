@@ -25,7 +25,8 @@ public:
         auto const total = static_cast<std::uint64_t>(total_weight(weights));
         index const end = size_ + size;
         if (size_ == 0 && total <= blend_cycle_draws + weights.size()) {
-            cycle_.emplace(weights, size).count(size, drawn_);
+            cycle_ = blend_cycle(weights, size);
+            cycle_.count(size, drawn_);
             cycle_end_ = size;
             advance(weights, total, size);
         }
@@ -33,14 +34,14 @@ public:
     }
 
     source_draw at(index position) const {
-        return position < cycle_end_ ? cycle_->at(position) : stretch_at(position)->at(position);
+        return position < cycle_end_ ? cycle_.at(position) : stretch_at(position)->at(position);
     }
 
     /// Calls `visit(source_draw)` for `number` positions from `first` on.
     template <class Visit>
     void for_each(index first, std::uint64_t number, Visit visit) const {
         index const end = first + number;
-        if (first < cycle_end_) cycle_->for_each(first, std::min(end, cycle_end_), visit);
+        if (first < cycle_end_) cycle_.for_each(first, std::min(end, cycle_end_), visit);
         for (first = std::max(first, cycle_end_); first < end;) {
             auto const in = stretch_at(first);
             index const stop = in + 1 == stretches_.end() ? end : std::min(end, in[1].start);
@@ -59,7 +60,7 @@ public:
             return std::equal(draws.begin(), draws.end(), sizes.begin(), [](auto a, auto b) { return a <= b; });
         };
         if (fit(drawn_)) return std::nullopt;
-        if (stretches_.empty()) return cycle_->first_overdraw(sizes);
+        if (stretches_.empty()) return cycle_.first_overdraw(sizes);
         auto last = stretches_.end() - 1;
         index end = size_;
         for (; !fit(last->before); --last) end = last->start;
@@ -126,7 +127,7 @@ private:
         size_ += size;
     }
 
-    std::optional<blend_cycle> cycle_;
+    blend_cycle cycle_;
     index cycle_end_ = 0;
     std::vector<stretch> stretches_;
     std::uint64_t size_ = 0;
