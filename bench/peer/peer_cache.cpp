@@ -10,6 +10,8 @@
 
 #include <boost/asio/write.hpp>
 
+#include <sys/resource.h>
+
 namespace {
 
 constexpr std::size_t nodes = 4;
@@ -163,6 +165,12 @@ void peer_read(benchmark::State& state) {
     state.counters["GB_per_s"] = static_cast<double>(size) / ours / 1e9;
 }
 
+long blocks_from_disk() {
+    rusage used{};
+    ::getrusage(RUSAGE_THREAD, &used);
+    return used.ru_inblock;
+}
+
 /// Arguments: the size of a file in KiB, whether the reader serves its node, and `always_verify`. The node's other rank
 /// fills the cache, and the reader then reads each file for the first and only time, as under a global shuffle. The
 /// page cache holds the files, and the CPU's caches do not.
@@ -195,8 +203,10 @@ void local_hit(benchmark::State& state) {
             for (std::size_t done = 0; done < files_in_turn; ++done) from.read(shuffled[next++], 0, out);
         };
     };
+    auto const blocks_before = blocks_from_disk();
     auto const times = race(files / files_in_turn, read_next(reader), read_next(direct));
     for ([[maybe_unused]] auto _ : state) state.SetIterationTime(times.ours / static_cast<double>(files_in_turn));
+    if (blocks_from_disk() != blocks_before) state.SetLabel("the page cache lost files; run it again");
     if (reader.stats().local.bytes != data_bytes) state.SkipWithError("the reads were not local hits");
     state.counters["times_direct"] = times.ours / times.baseline;
     state.counters["median_times_direct"] = times.median_ratio;
