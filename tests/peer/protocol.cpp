@@ -168,7 +168,8 @@ TEST_CASE("a holder that dies, stalls or garbles in mid-transfer: the right byte
 
     peer::asio::io_context io;
     peer::tcp::acceptor listener(io, any_loopback_port);
-    peer::roster const job{.nodes = {{.endpoint = listener.local_endpoint()}}, .mine = 1, .folder = {}};
+    scratch_folder const scratch;
+    peer::roster const job{.nodes = {{.endpoint = listener.local_endpoint()}}, .mine = 1, .folder = scratch.path()};
     std::thread holder([&] {
         peer::net_error ended;
         auto socket = listener.accept(ended);

@@ -25,8 +25,9 @@ struct damage_error : disk_error {
 class file {
 public:
     /// O_NONBLOCK and O_NOFOLLOW keep a pipe or a link that lies in a file's place from being used.
-    file(std::string path, int flags)
-        : path_(std::move(path)), number_(::open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW, 0600)) {
+    file(std::string path, int flags, int within = AT_FDCWD)
+        : path_(std::move(path)),
+          number_(::openat(within, path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW, 0600)) {
         if (number_ >= 0) return;
         if (errno == ENOENT && (flags & O_CREAT) == 0) damaged("is gone");
         refuse("open", errno);

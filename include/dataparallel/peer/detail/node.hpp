@@ -211,7 +211,7 @@ private:
         if (!kept || kept->stamp != request.stamp || !carries_bytes(request, kept->size)) return;
         try {
             std::vector<std::byte> bytes(request.length);
-            object_reader(store_.folder(), kept->stamp, kept->size).read(request.offset, bytes);
+            store_.open(*kept).read(request.offset, bytes);
         } catch (damage_error const&) {
             discard_damaged(*kept);
         }

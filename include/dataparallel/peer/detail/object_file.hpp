@@ -38,10 +38,12 @@ struct object_trailer {
     }
 };
 
-/// `folder` ends in a slash.
-inline std::string object_path(std::string const& folder, std::uint64_t stamp,
-                               std::string_view suffix = object_suffix) {
-    return message(folder, to_hex(stamp), suffix);
+/// `folder` is empty or ends in a slash.
+inline std::string object_path(std::string_view folder, std::uint64_t stamp, std::string_view suffix = object_suffix) {
+    std::string path;
+    path.reserve(folder.size() + 2 * sizeof stamp + suffix.size());
+    path.append(folder).append(to_hex(stamp)).append(suffix);
+    return path;
 }
 
 inline std::uint64_t file_size_of(std::uint64_t size, std::uint64_t name_size) {
@@ -67,8 +69,9 @@ inline object describe_object(std::string const& path) {
 
 class object_reader {
 public:
-    object_reader(std::string const& folder, std::uint64_t stamp, std::uint64_t size)
-        : in_(object_path(folder, stamp), O_RDONLY | O_NOATIME), stamp_(stamp), size_(size) {}
+    /// The folder is open, since walking its path would take a few percent of a small hit's time.
+    object_reader(file const& folder, std::uint64_t stamp, std::uint64_t size)
+        : in_(object_path("", stamp), O_RDONLY | O_NOATIME, folder.number()), stamp_(stamp), size_(size) {}
 
     /// They follow the content, so a file that has them is not cut short.
     std::vector<std::uint64_t> sums(block_range const& range) const {

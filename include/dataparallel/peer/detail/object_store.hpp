@@ -21,7 +21,7 @@ public:
     using content_writer = std::function<void(object_writer&)>;
 
     object_store(context& shared, hit_table& table, std::string folder)
-        : shared_(shared), table_(table), folder_(std::move(folder)) {
+        : shared_(shared), table_(table), folder_(std::move(folder)), open_folder_(folder_, O_PATH | O_DIRECTORY) {
         table.uses() = earlier_job;
     }
 
@@ -163,7 +163,7 @@ public:
         return {index_.size() + foreign_.objects, used_};
     }
 
-    std::string const& folder() const { return folder_; }
+    object_reader open(object const& what) const { return {open_folder_, what.stamp, what.size}; }
 
 private:
     static constexpr std::uint64_t never = 0;
@@ -313,6 +313,7 @@ private:
     context& shared_;
     hit_table& table_;
     std::string folder_;
+    file open_folder_;
     mutable std::mutex mutex_;
     queue copies_;
     queue published_;

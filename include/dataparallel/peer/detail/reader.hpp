@@ -12,7 +12,13 @@ class reader {
 public:
     reader(context& shared, roster const& job, hit_table const& table, network& net, catalog const& published,
            origin& from)
-        : shared_(shared), job_(job), table_(table), net_(net), catalog_(published), origin_(from) {}
+        : shared_(shared),
+          job_(job),
+          table_(table),
+          net_(net),
+          catalog_(published),
+          origin_(from),
+          folder_(job.folder, O_PATH | O_DIRECTORY) {}
 
     file_info stat(std::string const& name) const {
         auto const got = read_piece(name, 0, {});
@@ -123,7 +129,7 @@ private:
     }
 
     std::uint64_t read_file(header const& reply, std::uint64_t offset, std::span<std::byte> out) const {
-        return object_reader(job_.folder, reply.stamp, reply.size)
+        return object_reader(folder_, reply.stamp, reply.size)
             .read_sealed(offset, out, shared_.options.always_verify ? 0 : reply.seal);
     }
 
@@ -190,6 +196,7 @@ private:
     network& net_;
     catalog const& catalog_;
     origin& origin_;
+    file folder_;
 };
 
 } // namespace dataparallel::detail::peer

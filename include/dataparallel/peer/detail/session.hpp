@@ -82,7 +82,7 @@ private:
         if (!found.stored || request.has(flag::direct) || !carries_bytes(request, found.stored->size))
             return reply(found.reply);
         try {
-            object_reader const in(served.store().folder(), found.stored->stamp, found.stored->size);
+            auto const in = served.store().open(*found.stored);
             block_range const range(found.stored->size, request.offset, request.length);
             auto sums = in.sums(range);
             reply(found.reply, true);
