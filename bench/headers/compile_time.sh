@@ -7,17 +7,13 @@ cd "$(dirname "$0")/../.."
 compile=("${@:-g++}" -std=c++20 -Iinclude -c -o /dev/null -x c++ -)
 export LC_ALL=C TIMEFORMAT='%U %S'
 
-pack='
-namespace dp = dataparallel;
-dp::plan packed(std::vector<int> const& lengths) {
-    return dp::indices(lengths.size()) | dp::shuffle({.seed = 7}) | dp::pack(lengths, {.max_tokens = 8192});
-}'
+whole=$(<bench/headers/umbrella_and_plan.cpp)
 names=('range/v3/view.hpp alone' 'the umbrella alone' 'the umbrella, and a plan' 'two headers, and a plan')
 sources=(
   '#include <range/v3/view.hpp>'
   '#include <dataparallel/dataparallel.hpp>'
-  "#include <dataparallel/dataparallel.hpp>$pack"
-  $'#include <dataparallel/order/shuffle.hpp>\n#include <dataparallel/plan/pack.hpp>'"$pack"
+  "$whole"
+  $'#include <dataparallel/order/shuffle.hpp>\n#include <dataparallel/plan/pack.hpp>'"${whole#*.hpp>}"
 )
 
 for _ in $(seq "${RUNS:-3}"); do

@@ -39,20 +39,15 @@ void scan_every_source(std::vector<dp::blend_source> const& sources, std::span<d
 }
 
 /// Makes a blend and reads all of it. The yardstick does not shuffle, and is timed on fewer draws where it is slow.
-void time_blend(benchmark::State& state, std::vector<dp::blend_source> const& sources,
-                std::vector<dp::weight_change> const& changes = {}) {
+void time_blend(benchmark::State& state, std::vector<dp::blend_source> const& sources, dp::blend_options options = {}) {
+    options.size = blended_draws;
     std::vector<dp::index> out(blended_draws);
     std::size_t const scanned = std::min(blended_draws, 300'000'000 / sources.size());
     double const scan_each = least_seconds(3, [&] { scan_every_source(sources, std::span(out).first(scanned)); }) /
                              static_cast<double>(scanned);
     auto const each = [&](bool shuffle) {
-        return least_seconds(
-                   3,
-                   [&] {
-                       dp::fill(dp::blend(sources, {.size = blended_draws, .shuffle = shuffle, .changes = changes}), 0,
-                                out);
-                   }) /
-               blended_draws;
+        options.shuffle = shuffle;
+        return least_seconds(3, [&] { dp::fill(dp::blend(sources, options), 0, out); }) / blended_draws;
     };
     double const plain = each(false);
     for ([[maybe_unused]] auto _ : state) state.SetIterationTime(plain * blended_draws);
@@ -83,12 +78,12 @@ void blend_by_size(benchmark::State& state) {
         source.items = dp::indices(static_cast<std::uint64_t>(source.weight * 1e9));
         source.weight = static_cast<double>(source.items.size());
     }
-    time_blend(state, sources);
+    time_blend(state, sources, {.shares = dp::blend_shares::exact});
 }
 
 void blend_with_changes(benchmark::State& state) {
     auto const sources = irrational_sources(static_cast<std::size_t>(state.range(0)));
-    time_blend(state, sources, annealing(sources, 100, blended_draws / 101));
+    time_blend(state, sources, {.changes = annealing(sources, 100, blended_draws / 101)});
 }
 
 void ten_thousand_changes(benchmark::State& state) {

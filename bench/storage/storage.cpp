@@ -77,7 +77,7 @@ void read_runs(Source const& source, std::uint64_t length, std::size_t most = dp
     std::ranges::shuffle(runs, std::minstd_rand());
     for (auto const run : runs | std::views::take(std::min(most, runs.size()))) {
         auto const block = source.read(run);
-        for (std::size_t k = 0; k < run.count; ++k) benchmark::DoNotOptimize(block[k][0]);
+        for (std::size_t k = 0; k < run.size; ++k) benchmark::DoNotOptimize(block[k][0]);
     }
 }
 

@@ -6,10 +6,9 @@
 #include <dataparallel/format/megatron_writer.hpp>
 #include <dataparallel/storage/local.hpp>
 
-#include <support/fortunes.hpp>
+#include <support/vocabulary.hpp>
 
 #include <cstdio>
-#include <map>
 
 namespace dp = dataparallel;
 
@@ -24,25 +23,18 @@ struct corpus_options {
     std::size_t every = 1;
 };
 
-/// The most frequent words get tokens of their own, and all others share token 0.
 inline void tokenise(corpus_options const& options, std::filesystem::path const& folder) {
     auto const fortunes = read_fortunes(options.text);
-    std::vector<std::vector<std::string>> texts;
-    std::map<std::string, long> uses;
-    for (std::size_t k = 0; k < fortunes.size(); k += options.every)
-        for (auto const& word : texts.emplace_back(words_of(fortunes[k].text))) ++uses[word];
-    if (uses.empty()) throw std::runtime_error("there are no words in " + options.text.string());
-
-    std::vector<std::pair<std::string, long>> ranked(uses.begin(), uses.end());
-    std::ranges::sort(ranked, std::greater(), [](auto const& word) { return std::tie(word.second, word.first); });
-    std::map<std::string, token_id> ids;
-    for (std::size_t id = 1; id < options.vocabulary && id <= ranked.size(); ++id)
-        ids[ranked[id - 1].first] = static_cast<token_id>(id);
+    std::vector<labelled_text> texts;
+    for (std::size_t k = 0; k < fortunes.size(); k += options.every) texts.push_back(fortunes[k]);
+    auto const has_words = [](labelled_text const& entry) { return !words_of(entry.text).empty(); };
+    if (std::ranges::none_of(texts, has_words))
+        throw std::runtime_error("there are no words in " + options.text.string());
+    vocabulary const known(texts, options.vocabulary);
 
     dp::megatron_writer<token_id> writer(folder / "tokens");
-    for (auto const& words : texts)
-        if (!words.empty())
-            writer.add_document(words | std::views::transform([&](auto const& word) { return ids[word]; }));
+    for (labelled_text const& entry : texts)
+        if (auto const tokens = known.tokens_of(entry.text); !tokens.empty()) writer.add_document(tokens);
     writer.finish();
     std::printf("tokenised %zu texts\n", texts.size());
     std::fflush(stdout);

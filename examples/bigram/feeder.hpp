@@ -30,7 +30,7 @@ struct feed_options {
 class feeder {
 public:
     feeder(token_files const& files, feed_options const& options, dp::data_shard shard, std::string const& checkpoint)
-        : files_(files), tokens_(files.read({.count = files.size()})), options_(options), shard_(shard) {
+        : files_(files), tokens_(files.read({.size = files.size()})), options_(options), shard_(shard) {
         if (checkpoint.empty()) {
             mine_ = plan_epoch() | dp::deal(shard_);
         } else {

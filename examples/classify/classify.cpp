@@ -62,7 +62,7 @@ void train(dp::any_communicator& comm, corpus const& data, settings const& with)
     embedding_bag model(data.words, data.classes);
     std::uint64_t seen = 0; // A digest of which samples came in which step.
 
-    dp::checkpoint at = dp::make_checkpoint(plan_of(0), {.data = identity});
+    dp::checkpoint at = dp::make_checkpoint(plan_of(0), {.data_identity = identity});
     if (std::filesystem::exists(with.state)) at = load_run(with.state, seen, model);
     dp::check_agreement(comm, dp::to_string(at), "the saved run");
     auto const save = [&] {
@@ -73,7 +73,7 @@ void train(dp::any_communicator& comm, corpus const& data, settings const& with)
     std::vector<double> gradient(model.weights.size());
     for (std::uint64_t steps_taken = 0; at.epoch < with.epochs;) {
         dp::plan const plan = plan_of(at.epoch);
-        dp::plan const rest = plan | dp::resume(at, {.data = identity});
+        dp::plan const rest = plan | dp::resume(at, {.data_identity = identity});
         if (speaks)
             std::printf("epoch %" PRIu64 " from step %" PRIu64 " on %d ranks: %s\n", at.epoch, at.step, comm.size(),
                         dp::to_string(dp::stats(rest)).c_str());
@@ -102,7 +102,7 @@ void train(dp::any_communicator& comm, corpus const& data, settings const& with)
             return save();
         }
         evaluate(comm, model, data, parts.validation);
-        at = dp::make_checkpoint(plan_of(at.epoch + 1), {.epoch = at.epoch + 1, .data = identity});
+        at = dp::make_checkpoint(plan_of(at.epoch + 1), {.epoch = at.epoch + 1, .data_identity = identity});
         save();
     }
     if (speaks) std::printf("finished %" PRIu64 " epochs; digest of the batches %" PRIx64 "\n", at.epoch, seen);

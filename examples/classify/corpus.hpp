@@ -1,6 +1,6 @@
 #pragma once
 
-#include <support/fortunes.hpp>
+#include <support/vocabulary.hpp>
 
 #include <algorithm>
 #include <cstdint>
@@ -9,7 +9,6 @@
 #include <map>
 #include <stdexcept>
 #include <string>
-#include <tuple>
 #include <vector>
 
 /// Lines of a label, a tab and a text, in UTF-8. Blank lines and a header that starts with "label" are passed over.
@@ -48,20 +47,12 @@ struct corpus {
     std::size_t classes = 0;
 
     explicit corpus(std::vector<labelled_text> const& raw) {
-        std::map<std::string, std::size_t> uses;
-        for (labelled_text const& entry : raw)
-            for (std::string const& word : words_of(entry.text)) ++uses[word];
-        std::vector<std::pair<std::string, std::size_t>> by_use(uses.begin(), uses.end());
-        std::ranges::sort(by_use, std::greater(),
-                          [](auto const& entry) { return std::tie(entry.second, entry.first); });
-        by_use.resize(std::min(by_use.size(), max_words - 1));
-        std::map<std::string, std::uint32_t> numbers;
-        for (auto const& entry : by_use) numbers[entry.first] = static_cast<std::uint32_t>(words++);
+        vocabulary const known(raw, max_words);
+        words = known.size();
 
         std::map<std::string, std::size_t> label_numbers;
         for (labelled_text const& entry : raw) {
-            std::vector<std::uint32_t>& text = texts.emplace_back();
-            for (std::string const& word : words_of(entry.text)) text.push_back(numbers[word]);
+            std::vector<std::uint32_t>& text = texts.emplace_back(known.tokens_of(entry.text));
             if (text.empty()) text.push_back(0);
             lengths.push_back(text.size());
             labels.push_back(label_numbers.try_emplace(entry.label, label_numbers.size()).first->second);

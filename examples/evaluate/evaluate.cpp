@@ -55,7 +55,7 @@ void evaluate(dp::any_communicator& comm) {
     }
 
     dp::all_reduce(comm, totals, dp::op::sum);
-    auto const all = dp::gather_in_order(comm, mine, predictions);
+    auto const all = dp::all_gather_in_order(comm, mine, predictions);
     dp::on_rank_zero(comm, [&] {
         std::printf("%d of %d texts right\n", totals["right"], totals["texts"]);
         for (std::size_t text = 0; text < all.size(); text += 301)

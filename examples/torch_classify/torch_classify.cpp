@@ -2,7 +2,7 @@
 // A run that is stopped resumes on any number of processes, and learns what it would have learnt without the stop.
 
 #include "gloo.hpp"
-#include "support/fortunes.hpp"
+#include "support/vocabulary.hpp"
 
 #include <dataparallel/comm/launch.hpp>
 #include <dataparallel/comm/reduce.hpp>
@@ -40,25 +40,21 @@ struct settings {
 
 /// Texts as numbers of words. Rare words share the number 0.
 struct corpus {
-    std::vector<std::vector<std::int32_t>> texts;
+    std::vector<std::vector<std::uint32_t>> texts;
     std::vector<std::size_t> lengths;
     std::vector<std::int64_t> categories;
-    std::int32_t vocabulary = 1;
+    std::int64_t words = 1;
 };
 
 corpus read_corpus() {
-    constexpr int common = 10;
+
     auto const fortunes = read_fortunes();
-    std::map<std::string, int> uses;
-    for (auto const& fortune : fortunes)
-        for (auto const& word : words_of(fortune.text)) ++uses[word];
+    vocabulary const known(fortunes, 5000);
     corpus data;
-    std::map<std::string, std::int32_t> numbers;
-    for (auto const& [word, times] : uses) numbers[word] = times >= common ? data.vocabulary++ : 0;
+    data.words = static_cast<std::int64_t>(known.size());
     std::map<std::string, std::int64_t> categories;
     for (auto const& fortune : fortunes) {
-        std::vector<std::int32_t> text;
-        for (auto const& word : words_of(fortune.text)) text.push_back(numbers[word]);
+        std::vector<std::uint32_t> text = known.tokens_of(fortune.text);
         if (text.empty()) continue;
         data.lengths.push_back(text.size());
         data.texts.push_back(std::move(text));
@@ -102,7 +98,7 @@ struct classifier {
     static constexpr double max_norm = 0.2; // Of a gradient; a batch of long texts would otherwise derail training.
 
     explicit classifier(corpus const& data)
-        : embedding(torch::randn({data.vocabulary, width}) / 10),
+        : embedding(torch::randn({data.words, width}) / 10),
           output(torch::randn({width, data.categories.back() + 1}) / 10) {}
 
     torch::Tensor scores(dp::token_tensors const& words) const {

@@ -115,7 +115,7 @@ TEST_CASE("a cache that shows late on another node is awaited, for a bounded tim
     sample_builder builder;
     auto const job = [&](std::string const& key, std::chrono::milliseconds timeout) {
         run_ranks(2, [&](auto& comm) {
-            dp::build_once(comm, {.directory = root.path(), .key = key, .timeout = timeout}, builder);
+            dp::build_once(comm, {.directory = root.path(), .key = key, .visibility_timeout = timeout}, builder);
         });
     };
     lateness = 1s;

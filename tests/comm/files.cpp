@@ -70,8 +70,8 @@ TEST_CASE("a file that the root cannot see, or that changed, is an error on ever
                            auto const next = std::filesystem::directory_iterator(parent.path())->path() / "rank-1";
                            hidden ? (void)std::filesystem::remove(next) : write_file(next, std::string(11, 'x'));
                        };
-                       dp::gather_through_files(comm, std::string("abc"), {.directory = parent.path(), .timeout = {}},
-                                                spoil_the_next);
+                       dp::gather_through_files(comm, std::string("abc"),
+                                                {.directory = parent.path(), .visibility_timeout = {}}, spoil_the_next);
                    }),
                says(hidden ? "`directory` that all ranks share" : "not what its rank wrote"));
     CHECK(std::filesystem::is_empty(parent.path()));

@@ -101,7 +101,7 @@ TEST_CASE("results are gathered in input order without filler") {
         ensure(mine.size() == (samples + 1) / 2);
         std::vector<double> results;
         for (auto const sample : mine) results.push_back(values[sample]);
-        return dp::gather_in_order(comm, mine, results);
+        return dp::all_gather_in_order(comm, mine, results);
     });
     CHECK(gathered == std::vector(2, values));
 }
@@ -109,8 +109,8 @@ TEST_CASE("results are gathered in input order without filler") {
 TEST_CASE("results that are repeated, missing or miscounted are refused") {
     auto const gathering = [](dp::index second) {
         return [second](any_comm& comm) {
-            (void)dp::gather_in_order(comm,
-                                      std::vector<std::pair<dp::index, double>>{{comm.rank() == 0 ? 0 : second, 1.0}});
+            (void)dp::all_gather_in_order(
+                comm, std::vector<std::pair<dp::index, double>>{{comm.rank() == 0 ? 0 : second, 1.0}});
         };
     };
     CHECK_THAT(shared_error<dp::data_error>(2, gathering(0)), says("position 0") && says("filler"));
@@ -119,7 +119,7 @@ TEST_CASE("results that are repeated, missing or miscounted are refused") {
                    2,
                    [](any_comm& comm) {
                        auto const mine = dp::indices(4) | dp::shard({.rank = comm.rank(), .ranks = 2});
-                       (void)dp::gather_in_order(comm, mine, std::vector<double>(comm.rank() == 1 ? 1 : 2));
+                       (void)dp::all_gather_in_order(comm, mine, std::vector<double>(comm.rank() == 1 ? 1 : 2));
                    }),
-               says("rank 1: gather_in_order: there are 1 results for a shard of 2"));
+               says("rank 1: all_gather_in_order: there are 1 results for a shard of 2"));
 }

@@ -61,7 +61,7 @@ void errors() {
     ensure_error("null", [] { dp::mpi_communicator const none(MPI_COMM_NULL); });
     ensure_error("max_message_bytes is 0",
                  [] { dp::mpi_communicator const none(MPI_COMM_WORLD, {.max_message_bytes = 0}); });
-    ensure_error("disagree on mpi_options",
+    ensure_error("disagree on mpi_communicator_options",
                  [&] { dp::mpi_communicator const none(MPI_COMM_WORLD, {.max_message_bytes = 1 + comm.rank()}); });
 
     dp::mpi_communicator misused(MPI_COMM_WORLD);

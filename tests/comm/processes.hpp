@@ -82,7 +82,7 @@ inline void wait_for_first_rank(std::string const& job) {
 }
 
 /// Joins a job, checks a sum, and leaves.
-inline std::function<void()> member_of(dp::shm_options const& options) {
+inline std::function<void()> member_of(dp::shm_communicator_options const& options) {
     return [options] {
         dp::shm_communicator comm(options);
         ensure(dp::all_reduce(comm, 1, dp::op::sum) == options.ranks);

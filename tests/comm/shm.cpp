@@ -63,7 +63,7 @@ TEST_CASE("a communicator outlives the thread that made it, and a fork of its pr
     auto const job = new_job_name();
     child_process other([&] {
         std::optional<dp::shm_communicator> comm;
-        std::thread([&] { comm.emplace(dp::shm_options{.name = job, .rank = 1, .ranks = 2}); }).join();
+        std::thread([&] { comm.emplace(dp::shm_communicator_options{.name = job, .rank = 1, .ranks = 2}); }).join();
         ensure(child_process([&] { comm.reset(); }).error().empty());
         std::this_thread::sleep_for(120ms); // long enough for the other rank to check on this one
         if (comm) dp::barrier(*comm);
@@ -88,7 +88,7 @@ TEST_CASE("ranks that contradict one another all get the error") {
         GENERATE(table<int, int, int, std::string>({{0, 3, 256 << 10, "two processes claim rank 0"},
                                                     {3, 4, 256 << 10, "rank 3 says that ranks is 4 but another says 3"},
                                                     {1, 3, 128, "buffer_bytes is 128"}}));
-    dp::shm_options const second{.name = job, .rank = rank, .ranks = ranks, .buffer_bytes = buffer_bytes};
+    dp::shm_communicator_options const second{.name = job, .rank = rank, .ranks = ranks, .buffer_bytes = buffer_bytes};
     CHECK_THAT(error_of(member_of(second)), says(cause));
     CHECK_THAT(first.error(), says(cause));
     CHECK(segments_of(job) == 0);
@@ -147,7 +147,9 @@ TEST_CASE("too little shared memory is an error with the bytes needed") {
 }
 
 TEST_CASE("the options of shared memory are checked") {
-    auto const refusal = [](dp::shm_options const& options) { return error_of<dp::config_error>(member_of(options)); };
+    auto const refusal = [](dp::shm_communicator_options const& options) {
+        return error_of<dp::config_error>(member_of(options));
+    };
     for (auto const& name : {std::string(), std::string("../x"), std::string("a\0b", 3), std::string(201, 'x')})
         CHECK_THAT(refusal({.name = name}), says("shm: name is") && says("1 to 200 bytes"));
     CHECK_THAT(refusal({.name = "x", .rank = 2, .ranks = 2}), says("rank is 2"));

@@ -37,7 +37,7 @@ template <dp::record_source Source>
 texts read_run(Source const& source, dp::record_run run) {
     auto const block = source.read(run);
     texts records;
-    for (std::size_t k = 0; k < run.count; ++k) records.push_back(text_of(block[k]));
+    for (std::size_t k = 0; k < run.size; ++k) records.push_back(text_of(block[k]));
     return records;
 }
 

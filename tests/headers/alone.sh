@@ -10,7 +10,7 @@ compile=("${@:4}" -fpch-instantiate-templates)
 
 # Worth precompiling, the largest first.
 bases=(torch/communicator.hpp plan/plan.hpp comm/guards.hpp comm/detail/protocol.hpp order/order.hpp
-       storage/storage.hpp core/view.hpp core/error.hpp)
+       storage/storage.hpp core/detail/view.hpp core/error.hpp)
 
 declare -A base_of # the place in `bases` of the first that a header is or includes
 find_base() {

@@ -44,10 +44,16 @@ refused 'sendable' 'dp::all_gather(comm, pointer)' 'dp::all_gather(comm, *pointe
 refused 'sendable' 'dp::broadcast(comm, pointer)' 'dp::broadcast(comm, *pointer)'
 check_corrections
 
-included=(order/shard plan/batch plan/deal)
-parameters='dp::order order, std::vector<int> lengths, std::vector<double> seconds'
+included=(order/shard plan/batch plan/cost plan/deal)
+parameters='dp::order order, std::vector<int> lengths, std::vector<double> seconds, dp::plan plan'
 refused 'a shard ends a pipeline' 'order | dp::shard({}) | dp::batch({.size = 4})' 'order | dp::batch({.size = 4})'
 refused 'range of integers' 'order | dp::batch(seconds, {.size = 4})' 'order | dp::batch(lengths, {.size = 4})'
 refused 'this takes a plan' 'order | dp::deal({})' 'order | dp::batch({.size = 4}) | dp::deal({})'
+refused 'deleted' 'dp::costliest_batch(order | dp::batch({}))' 'dp::costliest_batch(plan)'
+check_corrections
+
+included=(mesh/mesh plan/deal)
+parameters='dp::mesh mesh'
+refused 'cp_shard' 'dp::deal(mesh.cp_shard())' 'dp::deal(mesh.data_shard())'
 check_corrections
 exit $status

@@ -38,8 +38,10 @@ bool every_prefix_is_close(std::vector<double> const& weights, std::uint64_t siz
 /// The furthest that any prefix is from the sum of a source's shares. Requires that each source is read in sequence,
 /// and never while its weight is 0.
 double furthest_from_shares(std::vector<double> weights, std::vector<dp::weight_change> const& changes,
-                            std::uint64_t size, std::uint64_t items = 1ULL << 32) {
-    auto const mixed = dp::blend(sources_with(weights, items), {.size = size, .shuffle = false, .changes = changes});
+                            std::uint64_t size, dp::blend_shares shares = dp::blend_shares::rounded) {
+    constexpr std::uint64_t items = 1ULL << 32;
+    auto const mixed =
+        dp::blend(sources_with(weights, items), {.size = size, .shuffle = false, .changes = changes, .shares = shares});
     std::vector<double> lags(weights.size());
     index_list next(weights.size());
     auto change = changes.begin();
@@ -66,6 +68,8 @@ std::vector<double> uneven_weights(dp::detail::random_stream& random, std::size_
     ++weights[random.below(sources)];
     return weights;
 }
+
+constexpr auto exact_shares = dp::blend_shares::exact;
 
 std::vector<dp::blend_source> weighted_by_size(index_list const& sizes, double scale = 1) {
     std::vector<dp::blend_source> sources;
@@ -146,7 +150,7 @@ TEST_CASE("over random changes each source stays near the sum of its shares") {
 TEST_CASE("changes that are chosen to drive sources from their shares cannot drive them far", "[slow]") {
     constexpr std::size_t sources = 6;
     dp::detail::random_stream random(4);
-    dp::detail::blend_schedule schedule(sources);
+    dp::detail::blend_schedule<> schedule(sources);
     std::vector<double> lags(sources);
     auto const spread = [](std::vector<double> const& values) {
         return std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
@@ -154,7 +158,7 @@ TEST_CASE("changes that are chosen to drive sources from their shares cannot dri
     std::vector<dp::weight_change> changes;
     std::uint64_t size = 0;
     for (int k = 0; k < 400; ++k) {
-        dp::detail::blend_schedule worst = schedule;
+        dp::detail::blend_schedule<> worst = schedule;
         std::vector<double> worst_lags(sources);
         std::uint64_t worst_length = 0;
         changes.push_back({size});
@@ -163,7 +167,7 @@ TEST_CASE("changes that are chosen to drive sources from their shares cannot dri
             index_list whole;
             for (double const weight : weights) whole.push_back(static_cast<std::uint64_t>(weight));
             std::uint64_t const length = 1 + random.below(1ULL << random.below(7));
-            dp::detail::blend_schedule tried = schedule;
+            dp::detail::blend_schedule<> tried = schedule;
             tried.add_phase(whole, length);
             std::vector<double> after = lags;
             double const total = std::accumulate(weights.begin(), weights.end(), 0.0);
@@ -236,7 +240,10 @@ TEST_CASE("ten thousand changes over a trillion draws keep the count") {
 }
 
 TEST_CASE("a blend weighted by size gives each item exactly once", "[slow]") {
-    auto const mixed = dp::blend(weighted_by_size({2'000'003, 700'001, 0, 12'345, 1}), {.seed = 1, .size = 2'712'350});
+    auto const sources = weighted_by_size({2'000'003, 700'001, 0, 12'345, 1});
+    CHECK_THROWS_WITH(dp::blend(weighted_by_size({500'000'011, 700'001}), {.size = 500'700'012}),
+                      says("set shares to exact"));
+    auto const mixed = dp::blend(sources, {.seed = 1, .size = 2'712'350, .shares = exact_shares});
     CHECK_NOTHROW(dp::testing::check_permutation(filled(mixed)));
 }
 
@@ -248,27 +255,31 @@ TEST_CASE("sources that are weighted by size, however scaled, run out together")
         sizes.push_back(1ULL << 32);
         std::uint64_t const total = std::accumulate(sizes.begin(), sizes.end(), std::uint64_t{0});
         CAPTURE(sizes);
-        REQUIRE(dp::blend(weighted_by_size(sizes), {.size = total}).size() == total);
+        REQUIRE(dp::blend(weighted_by_size(sizes), {.size = total, .shares = exact_shares}).size() == total);
         auto sources = weighted_by_size(sizes, 1 / static_cast<double>(total));
-        REQUIRE(dp::blend(sources, {.exhausted = dp::exhausted::stop}).size() == total);
+        REQUIRE(dp::blend(sources, {.exhausted = dp::exhausted::stop, .shares = exact_shares}).size() == total);
         for (dp::blend_source& source : sources) {
             source.tokens = source.items.size() * (1 + random.below(4000)) + source.items.size() / 3;
             source.weight = static_cast<double>(source.tokens.value());
         }
-        REQUIRE(dp::blend(sources, {.size = total, .unit = dp::blend_unit::tokens}).size() == total);
+        REQUIRE(dp::blend(sources, {.size = total, .unit = dp::blend_unit::tokens, .shares = exact_shares}).size() ==
+                total);
     }
 }
 
-TEST_CASE("a share that is too small to round is kept exactly") {
-    auto const mixed = dp::blend(sources_with({1, 1e-8}, 1ULL << 40), {.size = 1'000'000'000, .shuffle = false});
+TEST_CASE("a share that is too small to round is refused, or kept exactly") {
+    CHECK_THROWS_WITH(dp::blend(sources_with({1, 1e-8}), {.size = 1}), says("source 1 has a share"));
+    auto const mixed = dp::blend(sources_with({1, 1e-8}, 1ULL << 40),
+                                 {.size = 1'000'000'000, .shuffle = false, .shares = exact_shares});
     CHECK(mixed.draw(999'999'999) == dp::blend_draw{0, 999'999'989, 0});
-    CHECK(dp::blend(sources_with({1, 1e-300}, 9), {.exhausted = dp::exhausted::stop}).size() == 9);
+    CHECK(dp::blend(sources_with({1, 1e-300}, 9), {.exhausted = dp::exhausted::stop, .shares = exact_shares}).size() ==
+          9);
     dp::detail::random_stream random(7);
     for (int round = 0; round < 60; ++round) {
         std::vector<double> weights = uneven_weights(random, 1 + random.below(30));
         weights.push_back(1e-9);
         CAPTURE(weights);
-        REQUIRE(furthest_from_shares(weights, {}, 3000) < 1.68);
+        REQUIRE(furthest_from_shares(weights, {}, 3000, exact_shares) < 1.68);
     }
 }
 
@@ -305,7 +316,7 @@ TEST_CASE("a blend of other orders gives their items, and joins their lengths") 
     CHECK(listed(mixed) == index_list{0, 2, 1});
     CHECK(mixed.origin(1) == dp::blend_origin{0, 2});
     dp::column const lengths = mixed.join({std::views::iota(10, 20), std::vector{30, 31}});
-    CHECK(index_list{lengths.at(0, ""), lengths.at(1, ""), lengths.at(2, "")} == index_list{17, 12, 31});
+    CHECK(index_list{lengths[0], lengths[1], lengths[2]} == index_list{17, 12, 31});
     CHECK_THROWS_WITH(mixed.join({}), says("0 columns for 2 sources"));
 }
 

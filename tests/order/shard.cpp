@@ -22,6 +22,7 @@ TEST_CASE("contiguous shards are runs of positions") {
     CHECK(of(3, dp::tail::pad) == index_list{9, 0, 1});
     CHECK(of(3, dp::tail::keep) == index_list{9});
     CHECK(of(3, dp::tail::drop) == index_list{6, 7});
+    CHECK(listed(dp::indices(10) | dp::shard(dp::data_shard{.rank = 1, .ranks = 4})) == index_list{1, 5, 9});
 }
 
 TEST_CASE("shards deliver each position once or count it") {

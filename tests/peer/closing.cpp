@@ -64,3 +64,21 @@ TEST_CASE("a rank that works for longer than the timeout is waited for, even aft
     for (std::size_t const rank : {0U, 2U, 3U})
         CHECK((outcomes[rank].message.find("cannot reach") != std::string::npos) == one_leaves);
 }
+
+TEST_CASE("closing meets a rank that has failed or is in another collective, though no deadline applies") {
+    int const nodes = GENERATE(1, 2);
+    int const stray = GENERATE(0, 1);
+    bool const fails = GENERATE(false, true);
+    cluster job;
+    auto const outcomes = dp::testing::try_ranks({.ranks = 2}, [&](dp::any_communicator& comm) {
+        dp::without_deadline const as_under_mpi(comm);
+        dp::peer_cache cache(comm, job.source,
+                             {.directory = job.directory(comm.rank() % nodes), .capacity = 1, .timeout = 1s});
+        if (!fails) return comm.rank() == stray ? dp::barrier(comm) : cache.close();
+        dp::run_together(comm, [&] {
+            if (comm.rank() == stray) throw dp::data_error("a bad sample");
+            cache.close();
+        });
+    });
+    for (auto const& outcome : outcomes) CHECK_THAT(outcome.message, says(fails ? "a bad sample" : "different calls"));
+}

@@ -73,7 +73,7 @@ TEST_CASE("a plan outlives its lengths, and range adaptors take it") {
     (*lengths)[0] = 99;
     lengths.reset();
     CHECK(spanned[0].tokens() == 8);
-    CHECK(joined.at(0, "lengths") == 5);
+    CHECK(joined[0] == 5);
     CHECK(index_list{fixed[0].tokens(), fixed[0][0].padded_tokens(), packed[0].tokens()} == index_list{8, 10, 12});
     for (auto [k, step] : fixed | ranges::views::enumerate) CHECK(step.number() == k);
     CHECK((fixed | std::views::drop(1)).front().samples() == 1);
@@ -103,14 +103,14 @@ TEST_CASE("targets leave out each piece's first token and its prompt") {
 TEST_CASE("a plan is made from the user's own batches") {
     std::vector<std::vector<int>> const mine{{4, 1}, {0}, {3, 2}};
     length_list const lengths{1, 2, 3, 4, 5};
-    auto const plan =
-        dp::make_plan(mine, {.batches_per_step = 2, .lengths = lengths, .layout = dp::batch_layout::packed});
+    auto const plan = dp::make_plan(mine, lengths, {.batches_per_step = 2, .layout = dp::batch_layout::packed});
     CHECK(batches_of(plan) == std::vector<index_list>{{4, 1}, {0}, {3, 2}});
     CHECK(plan[0].tokens() == 8);
     CHECK(listed(dp::costliest_batch(plan)) == index_list{4, 1});
     CHECK(listed(dp::costliest_batch(plan, [](dp::batch_view const& batch) { return 9 - batch.size(); })) ==
           index_list{0});
-    CHECK_THROWS_WITH(dp::costliest_batch(dp::plan()), says("no steps"));
+    dp::plan const empty;
+    CHECK_THROWS_WITH(dp::costliest_batch(empty), says("no steps"));
     CHECK_THROWS_WITH(dp::make_plan(std::vector<std::vector<int>>{{1}, {}}), says("batch 1 is empty"));
     CHECK_THROWS_WITH(dp::make_plan(std::vector<std::vector<int>>{{-2}}), says("holds -2"));
 }

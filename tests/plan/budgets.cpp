@@ -94,8 +94,8 @@ TEST_CASE("huge budgets and lengths need nothing of their size") {
         CHECK_NOTHROW(check_laws(bucket_all(lengths, {.max_tokens = budget}), dp::indices(3000),
                                  {.lengths = lengths, .max_tokens = budget}));
     }
-    CHECK_THROWS_WITH(dp::costliest_batch(pack_all(lengths, {.max_tokens = 1ULL << 40})),
-                      says("quadratic cost overflows"));
+    dp::plan const huge = pack_all(lengths, {.max_tokens = 1ULL << 40});
+    CHECK_THROWS_WITH(dp::costliest_batch(huge), says("quadratic cost overflows"));
 }
 
 TEST_CASE("bad options and lengths are named") {

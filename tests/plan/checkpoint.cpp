@@ -52,7 +52,8 @@ TEST_CASE("a checkpoint of another plan is refused, saying what changed") {
         CHECK_THROWS_WITH(shuffled(100, 8) | dp::pack(lengths, options) | at, says("seed") && !says("lengths"));
         CHECK_THROWS_WITH(shuffled(100) | dp::pack(other, options) | at, says("lengths") && !says("seed"));
         CHECK_THROWS_WITH(plan | dp::balance() | at, says("options"));
-        CHECK_THROWS_WITH(plan | dp::resume(dp::make_checkpoint(plan, {.data = "v1"}), {.data = "v2"}),
+        CHECK_THROWS_WITH(plan |
+                              dp::resume(dp::make_checkpoint(plan, {.data_identity = "v1"}), {.data_identity = "v2"}),
                           says("identity of the data"));
         CHECK_NOTHROW(shuffled(100) | dp::pack(std::vector<short>(lengths.begin(), lengths.end()), options) | at);
         options.max_tokens = 65;

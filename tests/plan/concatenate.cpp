@@ -33,7 +33,7 @@ TEST_CASE("rows hold every token in sequence, or count it as dropped") {
             index_list tokens;
             for (dp::piece const& part : rows.pieces(row)) tokens_of(part, tokens);
             REQUIRE(std::ranges::equal(tokens, std::span(text).subspan(row * options.length, tokens.size())));
-            REQUIRE(tokens.size() == rows.lengths().at(row, "lengths"));
+            REQUIRE(tokens.size() == rows.lengths()[row]);
             end = row * options.length + tokens.size();
             REQUIRE((tokens.size() == options.length + options.overlap ||
                      (options.tail == dp::tail::keep && end == text.size())));

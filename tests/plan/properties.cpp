@@ -37,7 +37,7 @@ public:
     }
 
     bool chance(std::uint64_t one_in) { return random_.below(one_in) == 0; }
-    dp::skip_options some_steps() { return {.first = random_.below(plan.size()), .steps = random_.below(4)}; }
+    dp::skip_steps_options some_steps() { return {.first = random_.below(plan.size()), .steps = random_.below(4)}; }
 
     length_list lengths;
     length_list groups;

@@ -13,7 +13,7 @@ TEST_CASE("the plan and the checkpoint of release 1.0 open whole") {
     dp::checkpoint const at = dp::parse_checkpoint(read_file(folder / "checkpoint.txt"));
     CHECK(at.epoch == 2);
     for (dp::plan const& plan : {stored, released_plan()})
-        CHECK((plan | dp::resume(at, {.data = "corpus-v1"}))[0].number() == 120);
+        CHECK((plan | dp::resume(at, {.data_identity = "corpus-v1"}))[0].number() == 120);
 }
 
 TEST_CASE("a stored plan that is cut short, damaged, foreign or later is refused") {

@@ -78,10 +78,11 @@ void check_orders() {
                       {dp::indices(700'001), 700'001},
                       {dp::indices(3'000'000'019), 3'000'000'019},
                       {dp::indices(90'000'007), 90'000'007}},
-                     {.seed = 7, .exhausted = dp::exhausted::stop}));
-    expect("blend with a tiny share", 0x45982e7949552af5,
-           dp::blend({{dp::indices(300), 0.7}, {dp::indices(50), 0.3}, {dp::indices(9), 1e-9}},
-                     {.size = 1'000'000'000'000, .exhausted = dp::exhausted::repeat}));
+                     {.seed = 7, .exhausted = dp::exhausted::stop, .shares = dp::blend_shares::exact}));
+    expect(
+        "blend with a tiny share", 0x45982e7949552af5,
+        dp::blend({{dp::indices(300), 0.7}, {dp::indices(50), 0.3}, {dp::indices(9), 1e-9}},
+                  {.size = 1'000'000'000'000, .exhausted = dp::exhausted::repeat, .shares = dp::blend_shares::exact}));
     std::vector<dp::blend_source> const many(40, {dp::indices(500)});
     dp::blend_options changing{.size = 9000, .exhausted = dp::exhausted::repeat};
     for (std::uint64_t at = 7; at < 9000; at += 7) {
@@ -121,8 +122,7 @@ void check_plans() {
     expect("pack in windows", 0xbafab0f0d9f2d73f,
            order | dp::pack(lengths, {.max_tokens = 256, .oversize = dp::oversize::truncate, .window = 700}));
     expect("balance", 0x3399d979bcdc14ca, packed | dp::ramp({.every = 4}) | dp::balance({.window = 16}));
-    expect("make_plan", 0x71668cd6c24ca9c9,
-           dp::make_plan(std::vector<std::vector<int>>{{4, 1}, {0}}, {.lengths = lengths}));
+    expect("make_plan", 0x71668cd6c24ca9c9, dp::make_plan(std::vector<std::vector<int>>{{4, 1}, {0}}, lengths, {}));
     auto const rest = dp::resume(dp::make_checkpoint(packed, {.step = 90}));
     expect("remaining", 0xf4fa26a8c38d06a3, dp::remaining(packed | dp::skip_steps({.first = 100, .steps = 5}) | rest));
     expect("remaining of fixed batches", 0x88de0edbdaf94eb2,

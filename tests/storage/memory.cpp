@@ -96,7 +96,7 @@ TEST_CASE("list_files sorts, filters, and passes over what is hidden") {
     CHECK(names_in(dp::list_files(reversed, {.folder = ".x/", .suffix = ".jpg"})) ==
           names{".x/_c.jpg", ".x/a.jpg", ".x/b.JPG", ".x/\xC3\xA9.jpg"});
     CHECK(names_in(dp::list_files(reversed)) == names{"other.jpg"});
-    CHECK(names_in(dp::list_files(reversed, {.filter = [](auto& file) { return file.size > 20; }, .hidden = true})) ==
-          names{".x/.ipynb_checkpoints/a.jpg"});
+    CHECK(names_in(dp::list_files(reversed, {.filter = [](auto& file) { return file.size > 20; },
+                                             .include_hidden = true})) == names{".x/.ipynb_checkpoints/a.jpg"});
     CHECK_THROWS_WITH(dp::list_files(reversed, {.suffix = ".png"}), says("none of the 9 files"));
 }

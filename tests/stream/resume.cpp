@@ -54,7 +54,7 @@ TEST_CASE("a stream resumes exactly at every step, and from a resumed stream's c
 TEST_CASE("a split by stride resumes on other ranks, and one by parts refuses to") {
     std::vector const sizes{300, 300, 300, 300};
     dp::batch_options const batching{.size = 5, .batches_per_step = 4};
-    dp::stream_options options{.shuffle_buffer = 50, .split = dp::stream_split::stride};
+    dp::stream_options options{.shuffle_buffer = 50, .split = dp::stream_split::strided};
     auto const saved = read_batches(2, sizes, batching, options)[0].checkpoints[33];
     for (int const ranks : {1, 3, 4}) {
         auto const whole = read_batches(ranks, sizes, batching, options);
@@ -94,7 +94,7 @@ TEST_CASE("a checkpoint of another stream is refused, saying what changed") {
     CHECK_THROWS_WITH(attempt({900, 900}, 11, {}), says("batching"));
     CHECK_THROWS_WITH(attempt({900, 900}, 10, {.seed = 1}), says("seed"));
     CHECK_THROWS_WITH(attempt({900, 900}, 10, {.epoch = 1}), says("epoch 0"));
-    CHECK_THROWS_WITH(attempt({900, 900}, 10, {.data = "v2"}), says("identity"));
+    CHECK_THROWS_WITH(attempt({900, 900}, 10, {.data_identity = "v2"}), says("identity"));
     for (int const shorter : {0, 400, 550}) CHECK_THROWS_WITH(attempt({900, shorter}, 10, {}), says("ends before"));
 }
 

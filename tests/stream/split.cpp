@@ -11,7 +11,7 @@ static_assert(std::ranges::random_access_range<dp::stream_batch<int>>);
 
 TEST_CASE("parts that do not divide among the ranks are split by stride") {
     for (auto const& rank : read_batches(4, {8}, {.size = 1, .batches_per_step = 4})) {
-        CHECK(rank.split == dp::stream_split::stride);
+        CHECK(rank.split == dp::stream_split::strided);
         CHECK(rank.real_records().size() == 2);
     }
     auto const ranks = read_batches(2, {1, 1, 10}, {.size = 1, .batches_per_step = 2});
@@ -56,7 +56,7 @@ TEST_CASE("a split by stride deals as a plan does") {
 
 TEST_CASE("packing by window delivers each record once, within the budget and in lockstep") {
     std::vector const sizes{90, 0, 41, 7, 130, 66};
-    auto const split = GENERATE(dp::stream_split::parts, dp::stream_split::stride);
+    auto const split = GENERATE(dp::stream_split::parts, dp::stream_split::strided);
     auto const seen = read_on_ranks(3, [&](auto& comm) {
         return dp::stream(comm, numbered_parts(sizes), length_of_number,
                           dp::pack_options{.max_tokens = 32, .batches_per_step = 6, .window = 50},
@@ -159,4 +159,13 @@ TEST_CASE("a stream refuses what cannot work") {
                                 dp::pack_options{.max_tokens = 7}}),
                       says("part 1") && says("sample 2 has length 8"));
     CHECK_THROWS_WITH(dp::stream(dp::single_communicator(), dp::stream_source<int>{}, two), says("open is empty"));
+}
+
+TEST_CASE("a stream without lengths refuses to count tokens, since 0 would weigh every loss at 0") {
+    dp::stream_source<int> const source{.open = [](std::uint64_t) { return [] { return std::optional(1); }; }};
+    dp::stream steps(dp::single_communicator(), source, {.size = 2});
+    dp::stream_step<int> const& step = *steps.begin();
+    CHECK(step.samples() == 2);
+    CHECK_THROWS_WITH(step.targets(), says("without lengths"));
+    CHECK_THROWS_WITH(step.tokens(), says("without lengths"));
 }

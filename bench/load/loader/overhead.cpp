@@ -17,7 +17,7 @@ struct free_source {
     };
     static std::uint64_t size() { return free_samples; }
     static dp::record_origin origin(dp::index record) { return {"free", record}; }
-    static std::uint64_t bytes(dp::record_run run) { return 8 * run.count; }
+    static std::uint64_t bytes(dp::record_run run) { return 8 * run.size; }
     static dp::record_run unit(dp::index record) { return {record, 1}; }
     static block read(dp::record_run run) { return {run.first}; }
 };
@@ -42,7 +42,7 @@ void loader_overhead(benchmark::State& state, dp::order const& order) {
     share_of_std_shuffle(state, free_samples, [&] {
         dp::index sum = 0;
         for (auto const& batch : dp::loader([&](std::uint64_t) { return plan; }, free_source(), std::identity(),
-                                            dp::collect, {.threads = state.range(0)}))
+                                            dp::collect, {.workers = state.range(0)}))
             sum = std::accumulate(batch.data.begin(), batch.data.end(), sum);
         if (sum != free_samples * (free_samples - 1) / 2) state.SkipWithError("samples were lost");
     });

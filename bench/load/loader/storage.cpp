@@ -128,7 +128,7 @@ void against_scan(benchmark::State& state, dp::any_storage const& storage, disk_
             if (disk != nullptr) cold(scan, [&] { scan_folder(disk->folder.path()); });
             cold(blocks, [&] { load_epoch(epoch, source); });
         }
-        cold(full, [&] { load_epoch(part, source, {.threads = 4}); });
+        cold(full, [&] { load_epoch(part, source, {.workers = 4}); });
         state.SetIterationTime(blocks);
     }
     double const mebibytes = static_cast<double>(source.size() * record_size) / (1 << 20);

@@ -22,9 +22,10 @@ inline std::filesystem::path build_cache(any_communicator const& comm, build_onc
     run_together(comm, [&] {
         if (options.directory.empty()) fail<config_error>("build_once: directory is empty; set it to a folder");
         if (options.key.empty()) fail<config_error>("build_once: key is empty; name what is built, as in 'tokens-v1'");
-        if (options.timeout.count() < 0 || options.progress_interval.count() < 0)
-            fail<config_error>("build_once: timeout is ", options.timeout.count(), " ms and progress_interval ",
-                               options.progress_interval.count(), " ms; neither may be negative");
+        if (options.visibility_timeout.count() < 0 || options.progress_interval.count() < 0)
+            fail<config_error>("build_once: visibility_timeout is ", options.visibility_timeout.count(),
+                               " ms and progress_interval ", options.progress_interval.count(),
+                               " ms; neither may be negative");
         if (recipe.build_part && (recipe.parts == 0 || recipe.parts > max_cache_parts))
             fail<config_error>("build_once: parts is ", recipe.parts, "; set it between 1 and ", max_cache_parts);
     });

@@ -4,7 +4,7 @@
 
 #include <dataparallel/cache/detail/site.hpp>
 #include <dataparallel/core/count.hpp>
-#include <dataparallel/core/digest.hpp>
+#include <dataparallel/core/detail/digest.hpp>
 
 #include <algorithm>
 #include <bit>

@@ -27,7 +27,7 @@ struct build_once_options {
     std::string key = {};                 ///< Any text, the same on all ranks, that changes when the content should.
     bool verify = false;                  ///< Also reads a finished cache to check its checksums.
     /// How long what one node has written may take to show on another. It does not limit the build.
-    std::chrono::milliseconds timeout = std::chrono::seconds(90);
+    std::chrono::milliseconds visibility_timeout = std::chrono::seconds(90);
     /// Called on the calling thread of each rank that sets it, while there is something to wait for.
     std::function<void(cache_progress const&)> on_progress = {};
     std::chrono::milliseconds progress_interval = std::chrono::seconds(1);

@@ -21,7 +21,7 @@ struct comm_functions {
     void (*gather)(void*, std::span<std::byte const>, std::span<std::byte>, int) = nullptr;
     void (*all_reduce)(void*, std::span<std::byte>, reduction const&) = nullptr;
     any_communicator (*subgroup)(void*, std::span<int const>) = nullptr;
-    bool (*set_patient)(void*, bool) = nullptr;
+    bool (*suspend_deadline)(void*, bool) = nullptr;
     void (*observe)(void*, collective_call const&) = nullptr;
 };
 
@@ -105,7 +105,9 @@ inline constexpr comm_functions functions_of = [] {
             return static_cast<C*>(c)->subgroup(members);
         };
     if constexpr (has.deadline)
-        table.set_patient = [](void* c, bool patient) -> bool { return static_cast<C*>(c)->set_patient(patient); };
+        table.suspend_deadline = [](void* c, bool patient) -> bool {
+            return static_cast<C*>(c)->suspend_deadline(patient);
+        };
     if constexpr (has.observe)
         table.observe = [](void* c, collective_call const& call) { static_cast<C*>(c)->observe(call); };
     return table;

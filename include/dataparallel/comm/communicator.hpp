@@ -32,7 +32,8 @@ struct comm_refinements {
     /// `auto subgroup(std::span<int const> members)` returns a communicator for `members`, in that order. All ranks
     /// call it, each with the group that it is in.
     bool subgroup = false;
-    /// `bool set_patient(bool)`: while this is true, this rank's calls have no deadline. Returns the previous setting.
+    /// `bool suspend_deadline(bool)`: while this is true, this rank's calls have no deadline. Returns the previous
+    /// setting.
     bool deadline = false;
     /// `void observe(dp::collective_call const&)` is told of each collective before it starts.
     bool observe = false;
@@ -40,11 +41,11 @@ struct comm_refinements {
 
 enum class op : std::uint8_t { sum, mean, min, max };
 
-enum class number_type : std::uint8_t { i8, u8, i16, u16, i32, u32, i64, u64, f32, f64 };
+enum class number_type : std::uint8_t { int8, uint8, int16, uint16, int32, uint32, int64, uint64, float32, float64 };
 
 /// A reduction as a back end sees it. A mean arrives as a sum.
 struct reduction {
-    number_type type = number_type::f32;
+    number_type type = number_type::float32;
     dataparallel::op op = op::sum;
     /// Sets `out` to `left op right`, number by number. `out` may be `left` or `right`; no alignment is needed.
     void (*combine)(std::byte* out, std::byte const* left, std::byte const* right, std::size_t bytes) = nullptr;
@@ -61,12 +62,12 @@ enum class collective : std::uint8_t {
     run_together
 };
 
-/// What ranks must agree on when they enter a collective.
+/// What ranks must agree on when they enter a collective. `in_place` and `signature` are for the library's own use.
 struct collective_call {
     collective kind = collective::barrier;
-    number_type type = number_type::u8; ///< of a reduction
-    dataparallel::op op = op::sum;      ///< of a reduction
-    bool in_place = false;              ///< every rank supplies room for `elements`
+    number_type type = number_type::uint8; ///< of a reduction
+    dataparallel::op op = op::sum;         ///< of a reduction
+    bool in_place = false;                 ///< every rank supplies room for `elements`
     std::int32_t root = 0;
     std::uint64_t elements = 0;
     std::uint64_t signature = 0; ///< a digest of the type that travels, or of a map's keys

@@ -10,14 +10,15 @@ namespace dataparallel {
 class [[nodiscard]] without_deadline {
 public:
     template <communicator C>
-    explicit without_deadline(C& comm) : channel_(detail::channel_of(comm)), was_patient_(set_patient(true)) {}
+    explicit without_deadline(C& comm) : channel_(detail::channel_of(comm)), was_patient_(suspend_deadline(true)) {}
     without_deadline(without_deadline const&) = delete;
     without_deadline& operator=(without_deadline const&) = delete;
-    ~without_deadline() { set_patient(was_patient_); }
+    ~without_deadline() { suspend_deadline(was_patient_); }
 
 private:
-    bool set_patient(bool patient) const {
-        return channel_.native->set_patient != nullptr && channel_.native->set_patient(channel_.object, patient);
+    bool suspend_deadline(bool patient) const {
+        return channel_.native->suspend_deadline != nullptr &&
+               channel_.native->suspend_deadline(channel_.object, patient);
     }
 
     detail::channel channel_;

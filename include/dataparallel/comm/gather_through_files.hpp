@@ -2,10 +2,10 @@
 
 #include <dataparallel/comm/temporary_directory.hpp>
 
+#include <unistd.h>
+
 #include <chrono>
 #include <cstdio>
-#include <memory>
-#include <thread>
 
 namespace dataparallel {
 
@@ -14,7 +14,7 @@ struct gather_through_files_options {
     std::filesystem::path directory = {};
     count root = 0;
     /// How long the root waits for a finished file to show on its node.
-    std::chrono::milliseconds timeout = std::chrono::seconds(60);
+    std::chrono::milliseconds visibility_timeout = std::chrono::seconds(90);
 };
 
 namespace detail {
@@ -22,7 +22,8 @@ namespace detail {
 /// A file's size and digest.
 using file_receipt = std::pair<std::uint64_t, std::uint64_t>;
 
-inline file_receipt write_part(std::filesystem::path const& path, std::string_view bytes) {
+template <class = void>
+file_receipt write_part(std::filesystem::path const& path, std::string_view bytes) {
     std::FILE* const file = std::fopen(path.c_str(), "wb");
     bool const written = file != nullptr && std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
     if (file == nullptr || std::fclose(file) != 0 || !written) {
@@ -33,8 +34,8 @@ inline file_receipt write_part(std::filesystem::path const& path, std::string_vi
     return {bytes.size(), digest_of_bytes(bytes)};
 }
 
-inline std::string read_part(std::filesystem::path const& path, file_receipt receipt,
-                             std::chrono::milliseconds timeout) {
+template <class = void>
+std::string read_part(std::filesystem::path const& path, file_receipt receipt, std::chrono::milliseconds timeout) {
     using namespace std::chrono;
     auto const start = steady_clock::now();
     std::string bytes(receipt.first, '\0');
@@ -49,7 +50,7 @@ inline std::string read_part(std::filesystem::path const& path, file_receipt rec
                                 exists
                                     ? " is not what its rank wrote"
                                     : " does not show on the root's node; choose a `directory` that all ranks share");
-        std::this_thread::sleep_for(milliseconds(50));
+        ::usleep(50'000);
     }
 }
 
@@ -61,17 +62,17 @@ template <communicator C, sendable T, std::invocable<int, detail::received_t<T>>
 void gather_through_files(C&& comm, T&& value, gather_through_files_options const& options, Use&& use) {
     without_deadline const patience(comm);
     with_temporary_directory(comm, {.directory = options.directory}, [&](std::filesystem::path const& folder) {
-        if (options.root >= comm.size() || options.timeout.count() < 0)
-            detail::fail<config_error>("gather_through_files: root is ", options.root, " and timeout is ",
-                                       options.timeout.count(), " ms; give one of the ", comm.size(),
+        if (options.root >= comm.size() || options.visibility_timeout.count() < 0)
+            detail::fail<config_error>("gather_through_files: root is ", options.root, " and visibility_timeout is ",
+                                       options.visibility_timeout.count(), " ms; give one of the ", comm.size(),
                                        " ranks, and 0 ms or more");
         check_agreement(comm, detail::signature_of<detail::received_t<T>>(), "the type to gather through files");
         auto const file_of = [&](int rank) { return folder / detail::message("rank-", rank); };
         auto const mine = detail::write_part(file_of(comm.rank()), detail::encode(detail::content_of(value)));
         int rank = 0;
         for (auto const& receipt : gather(comm, mine, static_cast<int>(options.root))) {
-            auto part =
-                detail::decode<detail::received_t<T>>(detail::read_part(file_of(rank), receipt, options.timeout), rank);
+            auto part = detail::decode<detail::received_t<T>>(
+                detail::read_part(file_of(rank), receipt, options.visibility_timeout), rank);
             use(rank++, std::move(part));
         }
     });

@@ -27,13 +27,14 @@ struct launch_info {
 };
 
 /// Gives a variable's value, or null, as `std::getenv` does.
-using environment = std::function<char const*(char const*)>;
+using environment_lookup = std::function<char const*(char const*)>;
 
 namespace detail {
 
+template <class = void>
 class launch_reader {
 public:
-    explicit launch_reader(environment const& lookup) : lookup_(lookup) {}
+    explicit launch_reader(environment_lookup const& lookup) : lookup_(lookup) {}
 
     /// An empty variable counts as unset.
     std::string_view text(char const* name) const {
@@ -133,7 +134,7 @@ private:
         fail<config_error>("launch: SLURM_NODEID is ", node, " but ", tasks_per_node, " lists ", nodes, " nodes");
     }
 
-    environment const& lookup_;
+    environment_lookup const& lookup_;
 };
 
 } // namespace detail
@@ -141,8 +142,9 @@ private:
 /// Reads this process's place from its launcher's variables; without a launcher it is rank 0 of 1. The innermost
 /// launcher wins, so torchrun or mpirun may run inside a Slurm or Flux job. A variable that is malformed, or at odds
 /// with another, throws a `config_error` that names it.
-inline launch_info detect_launch(environment const& lookup = [](char const* name) { return std::getenv(name); }) {
-    detail::launch_reader const env(lookup);
+template <class = void>
+launch_info detect_launch(environment_lookup const& lookup = [](char const* name) { return std::getenv(name); }) {
+    detail::launch_reader<> const env(lookup);
     // Job scripts often export WORLD_SIZE for a later launcher, so by itself it announces none.
     if (env.has("RANK")) return env.read(launcher::torchrun, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE");
     if (env.has("OMPI_COMM_WORLD_RANK"))

@@ -16,8 +16,8 @@ namespace dataparallel {
 
 struct local_ranks_options {
     count ranks = 1;
-    std::chrono::milliseconds timeout = shm_options().timeout;
-    count buffer_bytes = shm_options().buffer_bytes;
+    std::chrono::milliseconds timeout = shm_communicator_options().timeout;
+    count buffer_bytes = shm_communicator_options().buffer_bytes;
 };
 
 namespace detail {
@@ -25,7 +25,7 @@ namespace detail {
 /// The children of one `run_local_ranks`. None of them outlives it.
 class local_job {
 public:
-    explicit local_job(shm_options options)
+    explicit local_job(shm_communicator_options options)
         : options_(std::move(options)),
           memory_(boost::interprocess::anonymous_shared_memory(options_.ranks * sizeof(report))) {
         children_.reserve(options_.ranks);
@@ -129,7 +129,7 @@ private:
         return std::ranges::any_of(children_, [](pid_t child) { return child != 0; });
     }
 
-    shm_options options_;
+    shm_communicator_options options_;
     boost::interprocess::mapped_region memory_;
     std::vector<pid_t> children_; ///< 0 once reaped
     std::optional<std::size_t> cause_;
@@ -141,7 +141,7 @@ private:
 /// If one fails, this ends the rest and throws the first cause, typed as by `run_together`. Call it before the program
 /// starts threads, MPI or CUDA. What `body` changes in memory is not seen by the caller.
 inline void run_local_ranks(local_ranks_options const& options, std::function<void(any_communicator&)> const& body) {
-    shm_options const shared{
+    shm_communicator_options const shared{
         .name = detail::message("local-", ::getpid(), '-', std::chrono::steady_clock::now().time_since_epoch().count()),
         .ranks = options.ranks,
         .timeout = options.timeout,

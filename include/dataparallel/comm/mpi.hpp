@@ -14,7 +14,7 @@
 
 namespace dataparallel {
 
-struct mpi_options {
+struct mpi_communicator_options {
     /// The longest wait in one exchange; by default there is no limit. With one, data passes through a buffer of ours.
     std::optional<std::chrono::milliseconds> timeout = std::nullopt;
     /// Larger payloads travel in several MPI calls. At most `INT_MAX`.
@@ -29,13 +29,13 @@ public:
         .barrier = true, .broadcast = true, .gather = true, .all_reduce = true, .subgroup = true, .deadline = true};
 
     /// Collective. All ranks pass the same options.
-    explicit mpi_communicator(MPI_Comm parent, mpi_options const& options = {})
+    explicit mpi_communicator(MPI_Comm parent, mpi_communicator_options const& options = {})
         : mpi_communicator(adopted{duplicate(parent, options)}, options) {
         // Ranks that disagree would cut their messages differently, so the check must not depend on the options.
-        options_.max_message_bytes = mpi_options().max_message_bytes;
+        options_.max_message_bytes = mpi_communicator_options().max_message_bytes;
         staged_ = true;
         check_agreement(*this, std::pair(options.timeout.has_value(), options.max_message_bytes),
-                        "mpi_options (whether timeout is set, max_message_bytes)");
+                        "mpi_communicator_options (whether timeout is set, max_message_bytes)");
         options_ = options;
         staged_ = options.timeout.has_value();
     }
@@ -47,7 +47,7 @@ public:
 
     /// Collective. The ranks that can share memory with this one.
     mpi_communicator node_group() {
-        detail::meeting const met(detail::channel_of(*this), {.kind = collective::subgroup, .signature = 1});
+        detail::meeting<> const met(detail::channel_of(*this), {.kind = collective::subgroup, .signature = 1});
         MPI_Comm group = MPI_COMM_NULL;
         check(MPI_Comm_split_type(comm(), MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &group), "MPI_Comm_split_type");
         return {adopted{group}, options_};
@@ -63,7 +63,7 @@ public:
 
     // The refinements. Use them through the free functions, which check their arguments.
 
-    bool set_patient(bool patient) { return std::exchange(patient_, patient); }
+    bool suspend_deadline(bool patient) { return std::exchange(patient_, patient); }
 
     /// Never a blocking call: this is where ranks wait for one another, so they should sleep and heed the deadline.
     bool barrier(std::uint64_t token) {
@@ -133,14 +133,14 @@ private:
 
     static constexpr std::size_t max_staged_bytes = std::size_t{8} << 20;
 
-    mpi_communicator(adopted group, mpi_options const& options)
+    mpi_communicator(adopted group, mpi_communicator_options const& options)
         : state_(new state{group.comm, {}, {}}), options_(options), staged_(options.timeout.has_value()) {
         check(MPI_Comm_set_errhandler(group.comm, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
         check(MPI_Comm_rank(group.comm, &rank_), "MPI_Comm_rank");
         check(MPI_Comm_size(group.comm, &size_), "MPI_Comm_size");
     }
 
-    static MPI_Comm duplicate(MPI_Comm parent, mpi_options const& options) {
+    static MPI_Comm duplicate(MPI_Comm parent, mpi_communicator_options const& options) {
         using detail::fail;
         if (detail::require_positive(options.max_message_bytes, "mpi: max_message_bytes") > INT_MAX)
             fail<config_error>("mpi: max_message_bytes is ", options.max_message_bytes, "; the limit is ", INT_MAX);
@@ -259,7 +259,7 @@ private:
     }
 
     std::unique_ptr<state, release> state_;
-    mpi_options options_;
+    mpi_communicator_options options_;
     bool staged_;
     bool patient_ = false;
     int rank_ = 0;

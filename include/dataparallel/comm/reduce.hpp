@@ -30,7 +30,7 @@ void reduce_numbers(channel const& comm, std::span<T> values, op how, std::uint6
                                .elements = values.size(),
                                .signature = keys};
     if (how == op::mean && !std::is_floating_point_v<T>) {
-        meeting const met(comm, call);
+        meeting<> const met(comm, call);
         fail<config_error>("all_reduce: a mean of integers would be rounded; pass them as double, or take their sum");
     }
     reduce_bytes(comm, call, std::as_writable_bytes(values), reduction_of<T>(how));
@@ -73,19 +73,20 @@ void all_reduce(C&& comm, Map& values, op how) {
     std::ranges::sort(entries, {}, [](auto const& entry) { return entry.first; });
 
     std::vector<std::string> keys;
+    detail::digest all_keys;
     std::vector<typename numbers::value_type> flat;
     for (auto const& [key, entry] : entries) {
         keys.push_back(entry.size() == 1 ? std::string(key) : detail::message(key, '[', entry.size(), ']'));
+        all_keys.add(keys.back());
         flat.insert(flat.end(), entry.begin(), entry.end());
     }
     try {
-        auto const signature = detail::digest_of_bytes(detail::encode(keys)) | 1;
-        detail::reduce_numbers(detail::channel_of(comm), numbers(flat), how, signature);
+        detail::reduce_numbers(detail::channel_of(comm), numbers(flat), how, all_keys.value() | 1);
     } catch (detail::mismatch_error const& mismatch) {
         auto const reduces_a_map = [](auto const& call) {
             return call.kind == collective::all_reduce && call.signature;
         };
-        if (std::ranges::all_of(mismatch.calls, reduces_a_map))
+        if (std::all_of(mismatch.calls.begin(), mismatch.calls.end(), reduces_a_map))
             check_agreement(comm, keys, "the keys of a reduced map");
         throw;
     }

@@ -3,8 +3,8 @@
 #include <dataparallel/comm/any_communicator.hpp>
 #include <dataparallel/comm/detail/bulk_copy.hpp>
 #include <dataparallel/comm/detail/shm_lockstep.hpp>
-#include <dataparallel/core/arithmetic.hpp>
 #include <dataparallel/core/data_shard.hpp>
+#include <dataparallel/core/detail/arithmetic.hpp>
 
 #include <chrono>
 #include <memory>
@@ -12,7 +12,7 @@
 
 namespace dataparallel {
 
-struct shm_options {
+struct shm_communicator_options {
     /// Processes of one user that give the same name form a job. Up to 200 bytes, with no `/`.
     std::string name = {};
     count rank = 0;
@@ -25,7 +25,7 @@ struct shm_options {
 
 namespace detail {
 
-inline void check_shm_options(shm_options const& options) {
+inline void check_shm_options(shm_communicator_options const& options) {
     constexpr std::size_t longest_name = 200;
     constexpr int max_ranks = 1024;
     constexpr int max_buffer_bytes = 1 << 30;
@@ -52,7 +52,7 @@ public:
         .broadcast = true, .gather = true, .all_reduce = true, .subgroup = true, .deadline = true};
 
     /// Collective: returns once all ranks have joined.
-    explicit shm_communicator(shm_options const& options) : shm_communicator(options, nullptr) {}
+    explicit shm_communicator(shm_communicator_options const& options) : shm_communicator(options, nullptr) {}
 
     int rank() const { return static_cast<int>(rank_); }
     int size() const { return static_cast<int>(ranks_); }
@@ -67,7 +67,7 @@ public:
 
     // The refinements. Use them through the free functions, which check their arguments.
 
-    bool set_patient(bool patient) { return std::exchange(sync_->patient, patient); }
+    bool suspend_deadline(bool patient) { return std::exchange(sync_->patient, patient); }
 
     void gather(std::span<std::byte const> mine, std::span<std::byte> all, int /*root*/) {
         std::uint64_t const total = mine.size();
@@ -114,7 +114,7 @@ public:
 
     shm_communicator subgroup(std::span<int const> members) {
         auto const identity = detail::digest_of(sync_->segment.header().identity, ++subgroups_made_);
-        shm_options const options{
+        shm_communicator_options const options{
             .name = detail::message(name_.substr(0, 150), "-group-", members.front(), '-', detail::to_hex(identity)),
             .rank = std::ranges::find(members, rank()) - members.begin(),
             .ranks = members.size(),
@@ -132,7 +132,8 @@ private:
     using lockstep = detail::shm_lockstep;
     static constexpr std::uint16_t long_payload = lockstep::max_payload + 1;
 
-    shm_communicator(shm_options const& options, std::function<std::optional<std::string>()> loss_elsewhere)
+    shm_communicator(shm_communicator_options const& options,
+                     std::function<std::optional<std::string>()> loss_elsewhere)
         : name_(options.name), rank_(options.rank), ranks_(options.ranks), slot_bytes_(options.buffer_bytes / 2) {
         detail::check_shm_options(options);
         sync_ =

@@ -4,31 +4,40 @@
 #include <dataparallel/comm/single_communicator.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
-#include <vector>
+#include <tuple>
 
 namespace dataparallel {
 namespace detail {
 
-inline any_communicator make_subgroup(channel const& comm, std::int64_t colour, std::int64_t key) {
-    using wish = std::array<std::int64_t, 2>;
-    meeting const met(comm, {.kind = collective::subgroup}, bytes_of(wish{colour, key}));
-    std::vector<std::pair<wish, int>> sorted;
-    sorted.reserve(comm.ranks());
-    for (int rank = 0; rank < comm.size; ++rank)
-        sorted.emplace_back(met.read<wish>(static_cast<std::size_t>(rank)), rank);
-    std::ranges::sort(sorted);
+template <class = void>
+any_communicator make_subgroup(channel const& comm, std::int64_t colour, std::int64_t key) {
+    struct wish {
+        std::int64_t colour;
+        std::int64_t key;
+        std::int64_t rank;
+    };
+    meeting<> const met(comm, {.kind = collective::subgroup}, bytes_of(std::array{colour, key}));
+    plain_vector<wish> sorted(comm.ranks());
+    for (std::size_t rank = 0; rank < comm.ranks(); ++rank) {
+        auto const note = met.read<std::array<std::int64_t, 2>>(rank);
+        sorted[rank] = {note[0], note[1], static_cast<std::int64_t>(rank)};
+    }
+    std::sort(sorted.begin(), sorted.end(), [](wish const& left, wish const& right) {
+        return std::tie(left.colour, left.key, left.rank) < std::tie(right.colour, right.key, right.rank);
+    });
 
-    auto const colour_of = [](auto const& entry) { return entry.first[0]; };
-    if (std::ranges::adjacent_find(sorted, {}, colour_of) == sorted.end()) return single_communicator();
+    auto const same_colour = [](wish const& left, wish const& right) { return left.colour == right.colour; };
+    if (std::adjacent_find(sorted.begin(), sorted.end(), same_colour) == sorted.end()) return single_communicator();
     // Groups go at their own pace, which an `all_gather` over all ranks cannot imitate.
     if (comm.native->subgroup == nullptr)
         fail<config_error>("subgroup: this communicator cannot make groups of several ranks; give it the `subgroup` "
                            "refinement, or use one of the library's back ends");
-    std::vector<int> members;
-    for (auto const& entry : sorted)
-        if (colour_of(entry) == colour) members.push_back(entry.second);
-    return comm.native->subgroup(comm.object, members);
+    plain_vector<int> members;
+    for (wish const& entry : sorted)
+        if (entry.colour == colour) members.push_back(static_cast<int>(entry.rank));
+    return comm.native->subgroup(comm.object, {members.data(), members.size()});
 }
 
 } // namespace detail

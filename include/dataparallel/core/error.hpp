@@ -1,6 +1,5 @@
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
@@ -46,28 +45,34 @@ struct cache_error : error {
 
 namespace detail {
 
+inline void append(std::string& text, char const* part) { text += part; }
+
+template <class Part>
+void append(std::string& text, Part const& part) {
+    if constexpr (std::is_convertible_v<Part const&, std::string_view>)
+        text += std::string_view(part);
+    else if constexpr (std::is_same_v<Part, char>)
+        text += part;
+    else if constexpr (std::is_arithmetic_v<Part>)
+        text += std::to_string(part);
+    else
+        text += std::to_string(static_cast<std::uint64_t>(part));
+}
+
 /// Joins strings, integers and counts.
 template <class... Parts>
 std::string message(Parts const&... parts) {
     std::string text;
-    auto const append = [&text]<class Part>(Part const& part) {
-        if constexpr (std::convertible_to<Part const&, std::string_view>)
-            text += std::string_view(part);
-        else if constexpr (std::same_as<Part, char>)
-            text += part;
-        else if constexpr (std::is_arithmetic_v<Part>)
-            text += std::to_string(part);
-        else
-            text += std::to_string(static_cast<std::uint64_t>(part));
-    };
-    (append(parts), ...);
+    (detail::append(text, parts), ...);
     return text;
 }
 
-/// Throws out of line, so that a check costs its caller only a branch.
+/// Throws a `message` out of line, so that a check costs its caller only a branch.
 template <class Error, class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(Parts const&... parts) {
-    throw Error(message(parts...));
+    std::string text;
+    (detail::append(text, parts), ...);
+    throw Error(text);
 }
 
 } // namespace detail

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <dataparallel/core/arithmetic.hpp>
 #include <dataparallel/core/count.hpp>
-#include <dataparallel/core/digest.hpp>
+#include <dataparallel/core/detail/arithmetic.hpp>
+#include <dataparallel/core/detail/digest.hpp>
 
 #include <cstdint>
 

@@ -37,10 +37,10 @@ struct decoded_file {
 };
 
 template <class T>
-struct decoded_table : file_table {
+struct decoded_table : file_table<> {
     decoded_table(any_storage from, std::vector<file_info> listed, decoder<T> given,
                   decoded_records_options const& options)
-        : file_table("decoded_records", std::move(from), std::move(listed), options.detect_changes),
+        : file_table<>("decoded_records", std::move(from), std::move(listed), options.detect_changes),
           decode(std::move(given)),
           offsets(joined_offsets(files())) {
         if (!decode) fail<config_error>(who(), ": the decoder is empty");
@@ -87,12 +87,12 @@ struct decoded_table : file_table {
 };
 
 template <class T>
-class decoded_block : public block_base {
+class decoded_block : public block_base<> {
 public:
-    decoded_block(std::shared_ptr<decoded_table<T> const> const& table, record_run run) : block_base(table, run) {
+    decoded_block(std::shared_ptr<decoded_table<T> const> const& table, record_run run) : block_base<>(table, run) {
         table->for_each_piece(run, [&](file_piece const& piece) {
             auto loaded = table->load(table->files()[piece.file]);
-            auto const counted = table->records_of(piece.file).count;
+            auto const counted = table->records_of(piece.file).size;
             if (loaded.fault.empty() && loaded.records.size() != counted)
                 loaded.fault = message("the decoder gave ", loaded.records.size(), " records, and ", counted,
                                        " when they were counted; if it has changed, change the key too");
@@ -159,7 +159,7 @@ public:
     std::uint64_t bytes(record_run run) const {
         auto const& state = *this->state_;
         state.require(run);
-        if (run.count == 0) return 0;
+        if (run.size == 0) return 0;
         auto const first = state.file_of(run.first);
         auto const last = state.file_of(run.end() - 1);
         auto const records = state.records_of(last).end() - state.records_of(first).first;

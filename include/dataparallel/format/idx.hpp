@@ -26,11 +26,10 @@ struct idx_layout {
     std::vector<std::uint32_t> shape;
     std::uint64_t header_bytes = 0;
     std::uint64_t record_bytes = 1;
-
-    friend bool operator==(idx_layout const&, idx_layout const&) = default;
 };
 
-inline idx_layout read_idx_layout(any_storage const& from, file_info const& file) {
+template <class = void>
+idx_layout read_idx_layout(any_storage const& from, file_info const& file) {
     auto const refuse = [&](auto const&... why) { fail<data_error>("idx_records: '", file.name, "' ", why...); };
     std::array<std::uint8_t, 4 + 4 * 255> head{};
     auto const known = std::min<std::uint64_t>(file.size, head.size());
@@ -58,10 +57,12 @@ inline idx_layout read_idx_layout(any_storage const& from, file_info const& file
     return layout;
 }
 
-inline idx_layout common_idx_layout(any_storage const& from, std::vector<file_info> const& files) {
+template <class = void>
+idx_layout common_idx_layout(any_storage const& from, std::vector<file_info> const& files) {
     idx_layout const layout = files.empty() ? idx_layout{} : read_idx_layout(from, files.front());
     for (std::size_t k = 1; k < files.size(); ++k)
-        if (read_idx_layout(from, files[k]) != layout)
+        if (auto const other = read_idx_layout(from, files[k]);
+            other.type != layout.type || other.shape != layout.shape)
             fail<data_error>("idx_records: '", files[k].name, "' and '", files.front().name, "' differ in type or ",
                              "shape; open images and labels as two sources");
     return layout;
@@ -73,6 +74,7 @@ inline idx_layout common_idx_layout(any_storage const& from, std::vector<file_in
 /// dimension.
 class idx_records : public fixed_records {
 public:
+    template <class = void>
     idx_records(any_storage const& from, std::vector<file_info> const& listed, idx_records_options const& options = {})
         : idx_records(from, listed, options, detail::common_idx_layout(from, listed)) {}
 
@@ -82,6 +84,7 @@ public:
     std::vector<std::uint32_t> const& shape() const { return layout_.shape; }
 
 private:
+    template <class = void>
     idx_records(any_storage const& from, std::vector<file_info> const& listed, idx_records_options const& options,
                 detail::idx_layout layout)
         : fixed_records("idx_records", from, listed,

@@ -24,6 +24,7 @@ struct read_lengths_options {
 
 namespace detail {
 
+template <class = void>
 class lengths_parser {
 public:
     lengths_parser(std::streambuf& in, std::string_view name, read_lengths_options const& options)
@@ -57,7 +58,12 @@ private:
     static bool is_named(std::string_view cell, std::string_view name) {
         if (cell.starts_with('#')) cell = trim_blanks(cell.substr(1));
         if (cell.size() == name.size() + 1 && (cell.back() | 0x20) == 's') cell.remove_suffix(1);
-        return std::ranges::equal(cell, name, {}, [](char letter) { return static_cast<char>(letter | 0x20); });
+        auto const same = [](char letter, char lower) { return (letter | 0x20) == lower; };
+        return std::equal(cell.begin(), cell.end(), name.begin(), name.end(), same);
+    }
+
+    std::size_t count_in_row(char letter) const {
+        return static_cast<std::size_t>(std::count(row_.data(), row_.data() + row_.size(), letter));
     }
 
     /// Passes over rows that are blank or hold only empty cells.
@@ -65,7 +71,7 @@ private:
         do {
             row_.clear();
             if (!lines_.append_to(row_)) return false;
-        } while (row_.find_first_not_of(" \t,;|\"") == none && std::ranges::count(row_, '"') % 2 == 0);
+        } while (row_.find_first_not_of(" \t,;|\"") == none && count_in_row('"') % 2 == 0);
         line_ = lines_.line();
         return true;
     }
@@ -87,7 +93,7 @@ private:
             length_column_ = column_named("length");
             count_column_ = column_named("count");
             // A column with no name may still hold values.
-            columns_ = std::max(cells_.size(), static_cast<std::size_t>(std::ranges::count(row_, separator)) + 1);
+            columns_ = std::max(cells_.size(), count_in_row(separator) + 1);
             return true;
         }
         return false;
@@ -149,8 +155,7 @@ private:
     static std::string whole_digits(std::string_view cell) {
         auto const take_digits = [&](std::string_view after_one_of) {
             if (!cell.empty() && after_one_of.find(cell[0]) != none) cell.remove_prefix(1);
-            auto const digits =
-                cell.substr(0, static_cast<std::size_t>(std::ranges::find_if_not(cell, is_digit) - cell.begin()));
+            auto const digits = cell.substr(0, cell.find_first_not_of("0123456789"));
             cell.remove_prefix(digits.size());
             return digits;
         };
@@ -185,17 +190,17 @@ private:
         return value;
     }
 
-    line_reader lines_;
+    line_reader<> lines_;
     std::uint64_t max_samples_;
     std::string row_;
     std::uint64_t line_ = 0; // Where `row_` starts.
-    std::vector<std::string_view> cells_;
+    plain_vector<std::string_view> cells_;
     char separator_ = ',';
     std::size_t columns_ = 1;
     std::size_t length_column_ = 0;
     std::size_t count_column_ = none;
     std::vector<std::uint32_t> lengths_;
-    std::vector<std::uint64_t> counts_;
+    plain_vector<std::uint64_t> counts_;
     std::uint64_t samples_ = 0;
 };
 
@@ -203,18 +208,19 @@ private:
 
 /// The lengths in a text, in its order: one on each line, or in columns under a header that names `length` and
 /// optionally `count`, which repeats a length. Anything else throws a `data_error` that gives `name` and the line.
-inline std::vector<std::uint32_t> read_lengths(std::istream& in, std::string_view name,
-                                               read_lengths_options const& options = {}) {
+template <class = void>
+std::vector<std::uint32_t> read_lengths(std::istream& in, std::string_view name,
+                                        read_lengths_options const& options = {}) {
     if (!in) detail::fail<storage_error>("read_lengths: cannot read ", name, ": the stream has failed");
     try {
-        return detail::lengths_parser(*in.rdbuf(), name, options).parse();
+        return detail::lengths_parser<>(*in.rdbuf(), name, options).parse();
     } catch (std::ios_base::failure const& failure) {
         detail::fail<storage_error>("read_lengths: cannot read ", name, ": ", failure.code().message());
     }
 }
 
-inline std::vector<std::uint32_t> read_lengths(std::filesystem::path const& file,
-                                               read_lengths_options const& options = {}) {
+template <class = void>
+std::vector<std::uint32_t> read_lengths(std::filesystem::path const& file, read_lengths_options const& options = {}) {
     auto const name = detail::message('\'', file.string(), '\'');
     std::ifstream in(file, std::ios::binary);
     if (int const code = errno; !in)

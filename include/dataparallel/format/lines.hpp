@@ -21,9 +21,9 @@ struct line_records_options {
 
 namespace detail {
 
-struct line_table : file_table {
+struct line_table : file_table<> {
     line_table(any_storage from, std::vector<file_info> listed, line_records_options const& given)
-        : file_table("line_records", std::move(from), std::move(listed), given.detect_changes),
+        : file_table<>("line_records", std::move(from), std::move(listed), given.detect_changes),
           options(given),
           offsets(joined_offsets(files())) {
         require_positive(options.max_record_bytes, "line_records: max_record_bytes");
@@ -78,7 +78,7 @@ public:
 
     std::uint64_t bytes(record_run run) const {
         state_->require(run);
-        return state_->start(run.end()) - state_->start(run.first) + run.count * sizeof(std::string_view);
+        return state_->start(run.end()) - state_->start(run.first) + run.size * sizeof(std::string_view);
     }
 
     detail::view_block<std::string_view> read(record_run run) const {

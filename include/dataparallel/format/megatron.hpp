@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
-#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -23,22 +22,25 @@ struct megatron_records_options {
 
 namespace detail {
 
-inline std::shared_ptr<megatron_table const> open_megatron(any_storage const& from, std::vector<file_info> indexes,
-                                                           bool detect_changes) {
+template <class = void>
+std::shared_ptr<megatron_table<> const> open_megatron(any_storage const& from, std::vector<file_info> indexes,
+                                                      bool detect_changes) {
     auto const stem = [](file_info const& file) { return file.name.substr(0, file.name.size() - 4); };
-    std::set<std::string> stems;
+    std::vector<std::string> stems;
     std::vector<file_info> data;
     for (auto const& file : indexes) {
         if (!file.name.ends_with(".idx")) continue;
-        stems.insert(stem(file));
+        stems.push_back(stem(file));
         data.push_back(from.stat(stem(file) + ".bin"));
     }
+    std::sort(stems.begin(), stems.end());
     for (auto const& file : indexes)
-        if (!file.name.ends_with(".idx") && !(file.name.ends_with(".bin") && stems.contains(stem(file))))
+        if (!file.name.ends_with(".idx") &&
+            !(file.name.ends_with(".bin") && std::binary_search(stems.begin(), stems.end(), stem(file))))
             fail<data_error>("megatron_records: '", file.name, "' is neither an .idx file nor the .bin file of one; ",
                              "restore its index, or list the files with the suffix .idx");
     std::erase_if(indexes, [](file_info const& file) { return file.name.ends_with(".bin"); });
-    return std::make_shared<megatron_table>(from, indexes, std::move(data), detect_changes);
+    return std::make_shared<megatron_table<>>(from, indexes, std::move(data), detect_changes);
 }
 
 /// Returns what is wrong, or nothing.
@@ -68,7 +70,7 @@ std::string convert_tokens(std::byte const* from, std::span<Token> out) {
 /// The sequences of Megatron-LM's `.idx` and `.bin` files. A record is a `std::span<Token const>`, converted if the
 /// file stores another type. Making it reads and checks the indexes, and none of the tokens.
 template <detail::integer Token = std::int32_t>
-class megatron_records : public detail::file_source<detail::megatron_table> {
+class megatron_records : public detail::file_source<detail::megatron_table<>> {
 public:
     /// `listed` holds `.idx` files, and may hold their `.bin` files too.
     megatron_records(any_storage const& from, std::vector<file_info> listed,
@@ -99,7 +101,7 @@ public:
         state_->require(run);
         if (is_oversize(longest_)) {
             std::uint64_t sum = 0;
-            for (auto const length : lengths().subspan(run.first, run.count)) sum += is_oversize(length) ? 0 : length;
+            for (auto const length : lengths().subspan(run.first, run.size)) sum += is_oversize(length) ? 0 : length;
             return sum * sizeof(Token);
         }
         return (state_->tokens_before(run.end()) - state_->tokens_before(run.first)) * sizeof(Token);
@@ -174,9 +176,9 @@ private:
         auto const file = state_->file_of(run.first);
         auto const tokens = result.take(bytes(run) / sizeof(Token));
         detail::read_buffer<std::byte> stored;
-        if (result.reject(place, run.count, fetch(file, byte_offset(run.first), tokens, stored))) return;
+        if (result.reject(place, run.size, fetch(file, byte_offset(run.first), tokens, stored))) return;
         std::size_t first = 0;
-        for (auto const length : lengths().subspan(run.first, run.count)) {
+        for (auto const length : lengths().subspan(run.first, run.size)) {
             auto const sequence = tokens.subspan(first, length);
             result.reject(place, 1, convert(file, stored, first, sequence));
             result.set(place++, sequence);

@@ -11,13 +11,12 @@
 namespace dataparallel {
 namespace detail {
 
-using sized_names = std::vector<std::pair<std::string, std::uint64_t>>;
-
-/// The first way in which `mine` differs from rank 0's list, or nothing.
-inline std::string listing_difference(sized_names const& mine, sized_names const& first) {
+/// The first way in which `mine`, a list of names and sizes, differs from rank 0's list, or nothing.
+template <class Names>
+std::string listing_difference(Names const& mine, Names const& first) {
     auto const [here, there] = std::ranges::mismatch(mine, first);
-    auto const has = [](sized_names const& list, std::string const& name) {
-        return std::ranges::count(list, name, &sized_names::value_type::first) != 0;
+    auto const has = [](Names const& list, std::string const& name) {
+        return std::ranges::count(list, name, &Names::value_type::first) != 0;
     };
     if (there != first.end() && !has(mine, there->first))
         return message("lacks '", there->first, "', which rank 0 has");
@@ -36,7 +35,7 @@ template <communicator C>
 void check_same_files(C&& comm, std::vector<file_info> const& files) {
     auto const digests = all_gather(comm, detail::listing_digest(files));
     if (std::ranges::count(digests, digests.front()) == std::ssize(digests)) return;
-    detail::sized_names mine;
+    std::vector<std::pair<std::string, std::uint64_t>> mine;
     for (auto const& file : files) mine.emplace_back(file.name, file.size);
     auto first = mine;
     broadcast(comm, first, 0);

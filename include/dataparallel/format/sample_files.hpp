@@ -5,9 +5,9 @@
 #include <dataparallel/format/detail/block.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 
+#include <algorithm>
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -43,10 +43,11 @@ inline std::string_view class_of(std::string_view name, std::string_view prefix,
     return name.substr(prefix.size(), slash - prefix.size());
 }
 
-struct sample_table : file_table {
+template <class = void>
+struct sample_table : file_table<> {
     sample_table(std::string_view name, any_storage from, std::vector<file_info> listed,
                  file_records_options const& options)
-        : file_table(name, std::move(from), std::move(listed), options.detect_changes),
+        : file_table<>(name, std::move(from), std::move(listed), options.detect_changes),
           limit(require_positive(options.max_record_bytes, message(name, ": max_record_bytes"))) {
         for (auto const& file : files()) {
             add_count(1);
@@ -61,7 +62,7 @@ struct sample_table : file_table {
 };
 
 template <class View>
-class sample_source : public file_source<sample_table> {
+class sample_source : public file_source<sample_table<>> {
 public:
     std::uint64_t bytes(record_run run) const {
         state_->require(run);
@@ -70,7 +71,7 @@ public:
 
     view_block<View> read(record_run run) const {
         view_block<View> block(state_, run, bytes(run));
-        for (std::size_t k = 0; k < run.count; ++k) {
+        for (std::size_t k = 0; k < run.size; ++k) {
             auto const& file = files()[run.first + k];
             auto const out = block.take(bytes({run.first + k, 1}));
             block.reject(k, 1,
@@ -93,22 +94,29 @@ protected:
 /// One record for each file, in the order given: a `std::span<std::byte const>` of all of it.
 class file_records : public detail::sample_source<std::span<std::byte const>> {
 public:
+    template <class = void>
     file_records(any_storage from, std::vector<file_info> listed, file_records_options const& options = {})
         : sample_source(
-              std::make_shared<detail::sample_table>("file_records", std::move(from), std::move(listed), options)) {}
+              std::make_shared<detail::sample_table<>>("file_records", std::move(from), std::move(listed), options)) {}
 };
 
 /// The sorted names of the folders directly below `folder` that hold any of `files`.
-inline std::vector<std::string> class_names(std::vector<file_info> const& files, std::string_view folder = {}) {
+template <class = void>
+std::vector<std::string> class_names(std::vector<file_info> const& files, std::string_view folder = {}) {
     auto const prefix = detail::folder_prefix(folder, "class_names");
-    std::set<std::string_view> names;
-    for (auto const& file : files) names.insert(detail::class_of(file.name, prefix, "class_names"));
-    return {names.begin(), names.end()};
+    std::vector<std::string> names;
+    for (auto const& file : files)
+        if (auto const name = detail::class_of(file.name, prefix, "class_names"); names.empty() || names.back() != name)
+            names.emplace_back(name);
+    std::sort(names.begin(), names.end());
+    names.erase(std::unique(names.begin(), names.end()), names.end());
+    return names;
 }
 
 /// One `labelled_file` for each file, in the order given. `folder/cat/x/1.jpg` is of the class "cat".
 class class_records : public detail::sample_source<labelled_file> {
 public:
+    template <class = void>
     class_records(any_storage from, std::vector<file_info> listed, class_records_options const& options)
         : sample_source(make_table(std::move(from), std::move(listed), options)) {}
 
@@ -118,17 +126,18 @@ public:
     std::span<std::uint32_t const> labels() const { return state_->labels; }
 
 private:
-    static std::shared_ptr<detail::sample_table const> make_table(any_storage from, std::vector<file_info> listed,
-                                                                  class_records_options const& options) {
+    template <class Labels = std::map<std::string_view, std::uint32_t>>
+    static std::shared_ptr<detail::sample_table<> const> make_table(any_storage from, std::vector<file_info> listed,
+                                                                    class_records_options const& options) {
         constexpr std::string_view who = "class_records";
         if (options.classes.empty())
             detail::fail<config_error>(who, ": classes is empty; set it to class_names() of the training files");
-        std::map<std::string_view, std::uint32_t> labels;
+        Labels labels;
         for (auto const& name : options.classes)
             if (!labels.emplace(name, static_cast<std::uint32_t>(labels.size())).second)
                 detail::fail<config_error>(who, ": classes has '", name, "' twice");
         auto const prefix = detail::folder_prefix(options.folder, who);
-        auto table = std::make_shared<detail::sample_table>(
+        auto table = std::make_shared<detail::sample_table<>>(
             who, std::move(from), std::move(listed),
             file_records_options{options.max_record_bytes, options.detect_changes});
         for (auto const& file : table->files()) {

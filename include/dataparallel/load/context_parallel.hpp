@@ -15,6 +15,10 @@
 
 namespace dataparallel {
 
+namespace detail {
+class cp_cut;
+} // namespace detail
+
 /// The stretches of an array that are each cut among the ranks: rows of one width, or the sequences between padded
 /// offsets, which it borrows.
 class cp_bounds {
@@ -25,7 +29,10 @@ public:
     template <std::convertible_to<std::span<std::int32_t const>> Offsets>
     cp_bounds(Offsets const& padded_offsets) : offsets_(padded_offsets), by_offsets_(true) {}
 
-    /// For the library's own use: calls `use(first, size)` for each stretch of an array of `slots`.
+private:
+    friend class detail::cp_cut;
+
+    /// Calls `use(first, size)` for each stretch of an array of `slots`.
     template <class Use>
     void for_each(std::uint64_t slots, std::string_view who, Use const& use) const {
         if (!by_offsets_) {
@@ -35,17 +42,14 @@ public:
             for (std::uint64_t first = 0; first < slots; first += width_) use(first, width_);
             return;
         }
-        if (offsets_.empty() || offsets_.front() != 0 || !std::ranges::is_sorted(offsets_) ||
-            count(offsets_.back()) != slots)
+        if (offsets_.empty() || offsets_.front() != 0 ||
+            !std::is_sorted(offsets_.data(), offsets_.data() + offsets_.size()) || count(offsets_.back()) != slots)
             detail::fail<config_error>(who, ": the ", offsets_.size(), " offsets do not rise from 0 to the ", slots,
                                        " slots; pass the `padded_offsets` that collate wrote");
         for (std::size_t k = 1; k < offsets_.size(); ++k)
             use(count(offsets_[k - 1]), count(offsets_[k] - offsets_[k - 1]));
     }
 
-    bool by_offsets() const { return by_offsets_; }
-
-private:
     std::uint64_t width_ = 0;
     std::span<std::int32_t const> offsets_;
     bool by_offsets_ = false;
@@ -56,15 +60,15 @@ namespace detail {
 /// One rank's part of an array of `slots`. Making it checks all that can be wrong.
 class cp_cut {
 public:
-    cp_cut(std::uint64_t slots, cp_bounds bounds, data_shard cp, cp_split split, std::string_view who)
+    cp_cut(std::uint64_t slots, cp_bounds bounds, cp_shard cp, cp_split split, std::string_view who)
         : slots_(slots), bounds_(bounds), cp_(cp), parts_(cp_parts(cp.ranks, split)), who_(who) {
-        check_shard(cp, who);
+        check_shard({cp.rank, cp.ranks}, who);
         bounds.for_each(slots, who, [&](std::uint64_t first, std::uint64_t size) {
             if (parts_ < cp.ranks.value() || size % parts_ != 0)
-                fail<config_error>(who, ": the ", bounds.by_offsets() ? "sequence" : "row", " at slot ", first, " has ",
+                fail<config_error>(who, ": the ", bounds.by_offsets_ ? "sequence" : "row", " at slot ", first, " has ",
                                    size, " slots, which do not split into ", parts_,
                                    " equal parts; plan or collate with mesh.multiple_of()",
-                                   bounds.by_offsets() ? ", and use cp_scope::row with an end_of_document" : "");
+                                   bounds.by_offsets_ ? ", and use cp_scope::row with an end_of_document" : "");
         });
     }
 
@@ -93,7 +97,7 @@ public:
 private:
     std::uint64_t slots_;
     cp_bounds bounds_;
-    data_shard cp_;
+    cp_shard cp_;
     std::uint64_t parts_;
     std::string_view who_;
 };
@@ -108,7 +112,7 @@ concept copies_to =
 /// Copies the slots of rank `cp` from `whole` to the start of `out`, which must not overlap it, and returns them.
 template <class Whole, class Out>
     requires detail::copies_to<Whole const&, Out>
-auto cp_slice(Whole const& whole, cp_bounds bounds, Out&& out, data_shard cp, cp_split split = cp_split::zigzag) {
+auto cp_slice(Whole const& whole, cp_bounds bounds, Out&& out, cp_shard cp, cp_split split = cp_split::zigzag) {
     detail::cp_cut const cut(std::ranges::size(whole), bounds, cp, split, "cp_slice");
     if (std::ranges::size(out) < cut.size())
         detail::fail<config_error>("cp_slice: the result has room for ", std::ranges::size(out),
@@ -120,7 +124,7 @@ auto cp_slice(Whole const& whole, cp_bounds bounds, Out&& out, data_shard cp, cp
 /// The inverse: puts the slice of rank `cp` back in its slots of `whole`. After all ranks', `whole` is complete.
 template <class Slice, class Whole>
     requires detail::copies_to<Slice const&, Whole>
-void cp_unslice(Slice const& slice, cp_bounds bounds, Whole&& whole, data_shard cp, cp_split split = cp_split::zigzag) {
+void cp_unslice(Slice const& slice, cp_bounds bounds, Whole&& whole, cp_shard cp, cp_split split = cp_split::zigzag) {
     detail::cp_cut const cut(std::ranges::size(whole), bounds, cp, split, "cp_unslice");
     if (std::ranges::size(slice) != cut.size())
         detail::fail<config_error>("cp_unslice: the slice has ", std::ranges::size(slice), " values but each of ",
@@ -134,7 +138,7 @@ void cp_unslice(Slice const& slice, cp_bounds bounds, Whole&& whole, data_shard 
 /// returns a `token_view` of that. The offsets and counts stay those of the whole, as attention kernels take them.
 template <class Whole, detail::token_destination Into>
     requires std::same_as<decltype(Whole::shape), token_shape>
-auto cp_slice(Whole const& whole, Into&& into, data_shard cp, cp_options const& options = {}) {
+auto cp_slice(Whole const& whole, Into&& into, cp_shard cp, cp_options const& options = {}) {
     constexpr std::string_view who = "cp_slice";
     std::uint64_t const slots = whole.shape.slots();
     if (slots != 0 && whole.tokens.data() == into.tokens.data())

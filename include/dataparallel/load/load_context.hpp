@@ -39,7 +39,9 @@ struct sample_context : load_context {
     std::size_t place; ///< In `batch`, and so in `batch.pieces()`.
 
     /// A seed for augmentation, which does not depend on the worker or the rank, and is new in each epoch.
-    std::uint64_t key(count seed, count draw = 0) const { return sample_key(sample, {seed, epoch, draw}); }
+    std::uint64_t sample_key(count seed, count draw = 0) const {
+        return dataparallel::sample_key(sample, {seed, epoch, draw});
+    }
 };
 
 /// The plainest collation: the samples as a `std::pmr::vector` in the loader's memory.

@@ -22,10 +22,12 @@ struct loaded_batch {
     Data data;
     std::uint64_t epoch = 0;
     step_view step;   ///< With the counts of the whole job.
-    batch_view batch; ///< As planned: it says `is_filler()`, and has the bad records too.
+    batch_view batch; ///< As planned, so with the bad records too.
     bool ends_step = true;
     std::vector<bad_record> bad;
     dataparallel::plan plan; ///< The epoch's, which keeps `step` and `batch` valid.
+
+    bool is_filler() const { return batch.is_filler(); }
 };
 
 /// Delivers one rank's batches of all epochs, in the plans' sequence, and reads and prepares them ahead on its threads.
@@ -77,13 +79,5 @@ private:
 template <class PlanOf, record_source Source, class Transform, class Collate, class MakeState = detail::no_worker_state>
 loader(PlanOf, Source, Transform, Collate, loader_options = {}, MakeState = {})
     -> loader<typename detail::loader_types<Source, Transform, Collate, MakeState>::data>;
-
-/// The sizes of a source's units, such as a decoder's files, for `block_shuffle_options::block_sizes`.
-template <record_source Source>
-std::vector<std::uint64_t> unit_sizes(Source const& source) {
-    std::vector<std::uint64_t> sizes;
-    for (index record = 0; record < source.size(); record += sizes.back()) sizes.push_back(source.unit(record).count);
-    return sizes;
-}
 
 } // namespace dataparallel

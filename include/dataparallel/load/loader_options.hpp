@@ -32,16 +32,16 @@ struct loader_options {
     /// Where to go on from.
     std::optional<checkpoint> resume{};
     /// Any text that identifies the data, such as its version. It enters checkpoints.
-    std::string data{};
+    std::string data_identity{};
 
     /// Workers, which transform and collate. With 0 the calling thread does everything, and nothing ahead of time.
-    count threads = 2;
+    count workers = 2;
     /// Further threads, which read and decode blocks.
     count read_threads = 4;
-    /// The most batches that are made ahead. 0 acts as `threads = 0`.
-    count max_batches = 8;
+    /// The most batches that are made ahead. 0 acts as `workers = 0`.
+    count max_batches_ahead = 8;
     /// The most bytes of records that are held ahead, beyond what the next batch needs.
-    count max_bytes = std::uint64_t{1} << 30;
+    count max_bytes_ahead = std::uint64_t{1} << 30;
     /// Neighbouring records are read together, up to this size. A larger block is still read at once.
     count max_read_bytes = std::uint64_t{16} << 20;
     /// Records count as neighbours if at most this much lies between them, which is then read in vain.
@@ -63,7 +63,7 @@ struct loader_stats {
     // What was read from the source, ahead of time too.
     std::uint64_t reads = 0;
     std::uint64_t bytes = 0;
-    /// The most that counted against `max_bytes` at once.
+    /// The most that counted against `max_bytes_ahead` at once.
     std::uint64_t peak_bytes_ahead = 0;
     /// How long the caller has waited for batches.
     std::chrono::nanoseconds waiting{};

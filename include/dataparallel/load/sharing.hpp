@@ -27,7 +27,7 @@ public:
     /// If `load` throws, the owner rethrows that, and its peers throw its message as `run_together` would; the group
     /// stays usable. Items are read into `item`, so its memory serves again.
     template <detail::travels Item, std::predicate<Item&> Load>
-    bool next(Item& item, Load&& load) {
+    [[nodiscard]] bool next(Item& item, Load&& load) {
         if (!needs_data_)
             detail::fail<config_error>("sharing_group: with end_stages_only this pipeline stage gets no data; "
                                        "call next only where mesh.needs_data()");
@@ -59,8 +59,9 @@ private:
     static constexpr char has_ended = 'e';
     static constexpr char has_failed = 'f';
 
+    template <class = void>
     void exchange(std::uint64_t signature) {
-        auto const room = [this] { return std::as_writable_bytes(std::span(wire_.bytes)); };
+        auto const room = [this] { return detail::writable_bytes(wire_.bytes); };
         detail::broadcast_uneven(detail::channel_of(peers_), {.kind = collective::broadcast, .signature = signature},
                                  room(), false, [&](std::size_t length) {
                                      wire_.bytes.resize(length);
@@ -68,6 +69,7 @@ private:
                                  });
     }
 
+    template <class = void>
     void send_failure(std::uint64_t signature) {
         auto const failure = std::current_exception();
         wire_.bytes = detail::message(has_failed, static_cast<char>(detail::carried_errors::of(failure)),

@@ -3,16 +3,17 @@
 #include <dataparallel/comm/subgroup.hpp>
 #include <dataparallel/mesh/mesh.hpp>
 
-#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace dataparallel {
 namespace detail {
 
 /// Collective: all throw unless `comm` is the mesh's job and all ranks have one mesh and one `purpose`.
 /// A mesh that was made offline has never been compared.
-inline void check_same_mesh(any_communicator const& comm, mesh const& shape, std::string_view purpose) {
+template <class = void>
+void check_same_mesh(any_communicator const& comm, mesh const& shape, std::string_view purpose) {
     check_agreement(comm, message(purpose, " of ", to_string(shape)), "the mesh or its use");
     run_together(comm, [&] {
         if (comm.rank() != shape.rank() || comm.size() != shape.size())
@@ -24,14 +25,16 @@ inline void check_same_mesh(any_communicator const& comm, mesh const& shape, std
 
 /// `subgroup` where each rank knows its `members`, which ascend. Since no colours are exchanged, the group is also
 /// right where the other ranks are only scripted.
-inline any_communicator known_group(any_communicator const& comm, std::span<int const> members) {
+template <class = void>
+any_communicator known_group(any_communicator const& comm, std::vector<int> const& members) {
     if (!comm.has_subgroups()) return subgroup(comm, members.front());
     auto const job = channel_of(comm);
-    meeting const met(job, {.kind = collective::subgroup, .signature = digest_of("known members")});
-    return job.native->subgroup(job.object, members);
+    meeting<> const met(job, {.kind = collective::subgroup, .signature = digest_of("known members")});
+    return job.native->subgroup(job.object, {members.data(), members.size()});
 }
 
-inline any_communicator group_along(any_communicator const& comm, mesh const& shape, axes along) {
+template <class = void>
+any_communicator group_along(any_communicator const& comm, mesh const& shape, axes along) {
     std::string purpose = "the group along";
     for (axis const one : all_axes)
         if (along.contains(one)) purpose += message(' ', name_of(one));

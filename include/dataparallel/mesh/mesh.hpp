@@ -26,7 +26,8 @@ public:
     /// Collective: every rank throws if the shape does not fit the job, or if ranks disagree on the options.
     template <communicator C>
     mesh(mesh_options const& options, C&& comm) {
-        join(options, any_communicator(comm));
+        run_together(comm, [&] { arrange(options, {comm.rank(), comm.size()}); });
+        check_agreement(comm, to_string(*this), "the mesh");
     }
 
     int rank() const { return rank_; }
@@ -68,6 +69,7 @@ public:
     }
 
     /// The ranks that differ from this one only along these axes, ascending. It is one of them.
+    template <class = void>
     std::vector<int> group(axes along) const {
         std::vector<int> ranks(static_cast<std::size_t>(size(along)));
         for (std::size_t place = 0; place < ranks.size(); ++place) ranks[place] = rank_at(along, place);
@@ -77,7 +79,7 @@ public:
     /// What `deal` and `shard` take.
     dataparallel::data_shard data_shard() const { return {coordinate(axis::dp), size(axis::dp)}; }
     /// What `cp_slice` takes.
-    dataparallel::data_shard cp_shard() const { return {coordinate(axis::cp), size(axis::cp)}; }
+    dataparallel::cp_shard cp_shard() const { return {coordinate(axis::cp), size(axis::cp)}; }
 
     /// What lengths must be rounded up to, for batches to be sliced in this way.
     std::uint64_t multiple_of(cp_options const& slicing = {}) const {
@@ -142,7 +144,7 @@ private:
                                        std::numeric_limits<int>::max());
         detail::check_shard(job, "mesh");
         for (axis const one : detail::all_axes)
-            if (std::ranges::count(options.fastest_first, one) == 0)
+            if (std::count(options.fastest_first.begin(), options.fastest_first.end(), one) == 0)
                 detail::fail<config_error>("mesh: fastest_first lacks ", detail::name_of(one),
                                            "; list each of the four axes once");
         std::uint64_t const data = fit(options, job.ranks);
@@ -155,11 +157,6 @@ private:
             strides_[detail::place_of(one)] = size_;
             size_ *= extent(one);
         }
-    }
-
-    void join(mesh_options const& options, any_communicator const& comm) {
-        run_together(comm, [&] { arrange(options, {comm.rank(), comm.size()}); });
-        check_agreement(comm, to_string(*this), "the mesh");
     }
 
     std::array<int, 4> extents_ = {1, 1, 1, 1};

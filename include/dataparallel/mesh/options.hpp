@@ -29,6 +29,12 @@ struct mesh_options {
     ownership_options ownership{};
 };
 
+/// One of the ranks that share a batch's tokens. It is not a `data_shard`, so that the two cannot be swapped.
+struct cp_shard {
+    count rank = 0;
+    count ranks = 1;
+};
+
 /// Which slots each of n context-parallel ranks gets.
 enum class cp_split {
     /// Rank r gets part r of n.

@@ -13,7 +13,7 @@
 
 namespace dataparallel {
 
-struct open_options {
+struct open_on_owners_options {
     /// For a factory that writes a cache of its own: rank 0 runs it alone, and the other owners once it has returned.
     /// As they do not run it together, the communicator that each is handed holds that rank alone.
     bool rank_zero_first = false;
@@ -23,7 +23,8 @@ namespace detail {
 
 /// `run_together`, where a rank that is done waits for the others without a deadline.
 /// Collectives inside `work` keep theirs: a rank that has given up on another there does not wait for it for ever here.
-inline void run_and_wait(any_communicator const& comm, std::function<void()> const& work) {
+template <class = void>
+void run_and_wait(any_communicator const& comm, std::function<void()> const& work) {
     std::optional<without_deadline> patience;
     run_together(comm, [&] {
         try {
@@ -40,7 +41,8 @@ inline void run_and_wait(any_communicator const& comm, std::function<void()> con
 
 /// Frees owners that wait in a collective for one that threw. Each then throws its own failure, or else one that
 /// counts as remote, so that the job's report names the cause by its rank in the job.
-inline void run_among_owners(any_communicator& owners, std::function<void(any_communicator&)> const& open) {
+template <class = void>
+void run_among_owners(any_communicator& owners, std::function<void(any_communicator&)> const& open) {
     std::exception_ptr own;
     try {
         run_and_wait(owners, [&] {
@@ -65,7 +67,8 @@ inline int count_openers(mesh const& shape) {
 }
 
 /// The ranks that own a loader, ascending, of which this must be one.
-inline std::vector<int> list_owners(mesh const& shape) {
+template <class = void>
+std::vector<int> list_owners(mesh const& shape) {
     auto const in_my_stage =
         shape.group(shape.ownership().one_per_cp_group ? axes(axis::dp) : axes{axis::dp, axis::cp});
     int const stages = shape.size(axis::pp);
@@ -75,12 +78,13 @@ inline std::vector<int> list_owners(mesh const& shape) {
         int const distance = shape.rank_at(axis::pp, stage) - shape.rank();
         for (int const rank : in_my_stage) owners.push_back(rank + distance);
     }
-    std::ranges::sort(owners);
+    std::sort(owners.data(), owners.data() + owners.size());
     return owners;
 }
 
-inline void open_data(any_communicator comm, mesh const& shape, open_options const& options, bool communicates,
-                      std::function<void(any_communicator&)> const& open) {
+template <class = void>
+void open_data(any_communicator comm, mesh const& shape, open_on_owners_options const& options, bool communicates,
+               std::function<void(any_communicator&)> const& open) {
     check_same_mesh(comm, shape,
                     message("open_on_owners", options.rank_zero_first ? " with rank_zero_first" : "",
                             communicates ? " with a communicator" : ""));
@@ -113,7 +117,7 @@ inline void open_data(any_communicator comm, mesh const& shape, open_options con
 /// Ranks wait for the slowest without a deadline. If the factory throws anywhere, all throw as in `run_together`.
 template <communicator C, class Factory>
     requires std::invocable<Factory&, any_communicator&> || std::invocable<Factory&>
-auto open_on_owners(C&& comm, mesh const& shape, Factory&& factory, open_options const& options = {}) {
+auto open_on_owners(C&& comm, mesh const& shape, Factory&& factory, open_on_owners_options const& options = {}) {
     constexpr bool communicates = std::invocable<Factory&, any_communicator&>;
     auto const open = [&]([[maybe_unused]] any_communicator& owners) {
         if constexpr (std::invocable<Factory&, any_communicator&>)

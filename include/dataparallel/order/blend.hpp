@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/core/detail/search.hpp>
 #include <dataparallel/order/detail/blend_order.hpp>
 #include <dataparallel/order/detail/blend_shares.hpp>
 #include <dataparallel/order/detail/weights.hpp>
@@ -8,7 +9,6 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
-#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -24,6 +24,14 @@ struct blend_source {
 
 /// What the weights are shares of.
 enum class blend_unit { samples, tokens };
+
+/// How a blend follows its first weights.
+enum class blend_shares {
+    /// In multiples of 1/2,520,000, from which every prefix is less than one draw.
+    rounded,
+    /// As they are, to within 1.7 draws. For tiny shares, and for weights that are the sources' sizes.
+    exact
+};
 
 /// What happens when a source is asked for more than it has.
 enum class exhausted {
@@ -52,6 +60,7 @@ struct blend_options {
     bool shuffle = true;
     /// By ascending position.
     std::vector<weight_change> changes{};
+    blend_shares shares = blend_shares::rounded;
 };
 
 struct blend_origin {
@@ -75,53 +84,55 @@ struct blend_draw {
 class blend_view : public order {
 public:
     /// For the library's own use.
-    explicit blend_view(std::shared_ptr<detail::blend_order const> const& blended) : order(blended) {}
+    explicit blend_view(std::shared_ptr<detail::blend_order<> const> const& blended)
+        : order(blended), parts_(blended) {}
 
     /// The items of all sources, which every index of this order is below.
-    std::uint64_t items() const { return parts().first_index().back(); }
+    std::uint64_t items() const { return parts_->first_index().back(); }
 
     /// What an index of this order, as a batch holds it, stands for.
     blend_origin origin(index sample) const {
-        std::vector<index> const& firsts = parts().first_index();
+        std::vector<index> const& firsts = parts_->first_index();
         detail::check_positions(sample, 1, firsts.back(), "a blend's list of items");
-        auto const number =
-            static_cast<std::uint64_t>(std::upper_bound(firsts.begin(), firsts.end(), sample) - firsts.begin()) - 1;
-        return {number, parts().sources()[number][sample - firsts[number]]};
+        std::uint64_t const number = detail::segment_of(firsts, sample);
+        return {number, parts_->sources()[number][sample - firsts[number]]};
     }
 
+    template <class = void>
     blend_draw draw(index position) const {
         auto const [number, item] = origin((*this)[position]);
-        return {number, item, parts().schedule().at(position).ordinal / parts().sources()[number].size()};
+        return {number, item, parts_->schedule().at(position).ordinal / parts_->sources()[number].size()};
     }
 
     /// Joins a column for each source, indexed by its items, into one that is indexed as this order: its `lengths`.
     /// Containers are copied and other views are held.
+    template <class = void>
     column join(std::vector<column> columns) const {
-        if (columns.size() != parts().sources().size())
+        if (columns.size() != parts_->sources().size())
             detail::fail<config_error>("blend: join was given ", columns.size(), " columns for ",
-                                       parts().sources().size(), " sources; give one for each");
+                                       parts_->sources().size(), " sources; give one for each");
         for (column& values : columns) values = values.owned("a source's column");
-        return std::views::iota(index{0}, items()) |
-               std::views::transform([self = *this, columns = std::move(columns)](index sample) {
-                   auto const [number, item] = self.origin(sample);
-                   return columns[number].at(item, "a source's column");
-               });
+        return column::computed(items(), [self = *this, columns = std::move(columns)](index sample) {
+            auto const [number, item] = self.origin(sample);
+            return columns[number].at(item, "a source's column");
+        });
     }
 
 private:
-    detail::blend_order const& parts() const { return static_cast<detail::blend_order const&>(source()); }
+    std::shared_ptr<detail::blend_order<> const> parts_;
 };
 
 namespace detail {
 
 /// Each source's weight in draws. By tokens, a weight is divided by its source's mean length.
-inline std::vector<std::uint64_t> blend_weights(std::vector<blend_source> const& sources,
-                                                std::vector<double> const& given, blend_unit unit) {
+template <class = void>
+std::vector<std::uint64_t> blend_weights(std::vector<blend_source> const& sources, std::vector<double> const& given,
+                                         blend_unit unit) {
     if (given.size() != sources.size())
         fail<config_error>("blend: a change has ", given.size(), " weights for ", sources.size(),
                            " sources; give one for each");
     std::vector<std::uint64_t> weights = scale_weights(given, 63, "blend");
-    std::vector<exact_weight> by_samples(sources.size());
+    plain_vector<exact_weight> by_samples(sources.size());
     for (std::size_t k = 0; k < sources.size(); ++k) {
         if (weights[k] == 0) continue;
         if (sources[k].items.empty())
@@ -136,7 +147,8 @@ inline std::vector<std::uint64_t> blend_weights(std::vector<blend_source> const&
     return unit == blend_unit::samples ? weights : scale_weights(by_samples, 63, "blend");
 }
 
-inline void check_blend(std::size_t sources, blend_options const& options) {
+template <class = void>
+void check_blend(std::size_t sources, blend_options const& options) {
     if (!options.size && options.exhausted != exhausted::stop)
         fail<config_error>("blend: size is not set; set it to the number of draws, or set exhausted to stop");
     if (sources == 0 || sources > max_blend_sources)
@@ -152,11 +164,11 @@ inline void check_blend(std::size_t sources, blend_options const& options) {
 
 } // namespace detail
 
-/// Interleaves sources so that each is always less than one draw from its share of the rounded weights. Weights that
-/// are the sources' sizes, or hold a share too small to round, are kept exactly, to within 1.7 draws. Across changes a
-/// source stays within a few draws of the sum of its shares. No position is slower than another, memory does not grow
+/// Interleaves sources so that each is always less than one draw from its share of the rounded weights. Across changes
+/// a source stays within a few draws of the sum of its shares. No position is slower than another, memory does not grow
 /// with `size`, and neither a larger `size` nor a later change alters the positions before.
-inline blend_view blend(std::vector<blend_source> const& sources, blend_options const& options) {
+template <class = void>
+blend_view blend(std::vector<blend_source> const& sources, blend_options const& options) {
     detail::check_blend(sources.size(), options);
     std::vector<order> items;
     std::vector<std::uint64_t> sizes;
@@ -169,31 +181,36 @@ inline blend_view blend(std::vector<blend_source> const& sources, blend_options 
     std::uint64_t const key = detail::digest_of("blend", options.seed, options.epoch);
     std::uint64_t size = options.size.value_or(detail::max_order_size);
     detail::digest parameters;
-    detail::blend_schedule schedule(sources.size());
+    detail::blend_schedule<> schedule(sources.size());
     std::vector<weight_change> const& changes = options.changes;
     for (std::size_t k = 0; k <= changes.size(); ++k) {
         std::vector<std::uint64_t> weights =
             detail::blend_weights(sources, k == 0 ? first_weights : changes[k - 1].weights, options.unit);
         index const start = k == 0 ? 0 : changes[k - 1].position.value();
         if (start >= size) continue;
-        weights =
-            k == 0 ? detail::first_blend_weights(std::move(weights), sizes) : detail::summable(std::move(weights));
+        if (k != 0)
+            weights = detail::summable(std::move(weights));
+        else if (options.shares == blend_shares::exact)
+            weights = detail::exact_shares(std::move(weights), sizes);
+        else
+            weights = detail::rounded_shares(std::move(weights));
         parameters.add(start);
         for (std::uint64_t const weight : weights) parameters.add(weight);
         schedule.add_phase(weights, (k < changes.size() ? std::min(size, changes[k].position.value()) : size) - start);
         auto const overdraw = options.exhausted == exhausted::repeat ? std::nullopt : schedule.first_overdraw(sizes);
         if (overdraw && options.exhausted == exhausted::error) {
             std::uint64_t const source = schedule.at(*overdraw).source;
-            detail::fail<config_error>("blend: source ", source, " runs out of its ", sizes[source],
-                                       " items at position ", *overdraw, " of ", size,
-                                       "; lower size or its weight, or set exhausted to repeat or stop");
+            detail::fail<config_error>(
+                "blend: source ", source, " runs out of its ", sizes[source], " items at position ", *overdraw, " of ",
+                size, "; lower size or its weight, or set exhausted to repeat or stop",
+                options.shares == blend_shares::rounded ? ". For weights that are the sizes, set shares to exact" : "");
         }
         size = overdraw.value_or(size);
     }
     parameters.add(size).add(options.shuffle ? key : 0);
-    return blend_view(std::make_shared<detail::blend_order const>(std::move(items), std::move(schedule), size,
-                                                                  options.shuffle ? std::optional(key) : std::nullopt,
-                                                                  parameters.value()));
+    return blend_view(detail::share<detail::blend_order<>>(std::move(items), std::move(schedule), size,
+                                                           options.shuffle ? std::optional(key) : std::nullopt,
+                                                           parameters.value()));
 }
 
 } // namespace dataparallel

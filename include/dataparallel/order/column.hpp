@@ -1,6 +1,8 @@
 #pragma once
 
 #include <dataparallel/core/count.hpp>
+#include <dataparallel/core/detail/plain_vector.hpp>
+#include <dataparallel/core/detail/shared.hpp>
 
 #include <range/v3/range_fwd.hpp>
 
@@ -12,7 +14,6 @@
 #include <string_view>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 namespace dataparallel {
 namespace detail {
@@ -72,6 +73,22 @@ private:
     iterator begin_; // Taken once, since some views change themselves in `begin`.
 };
 
+template <class ValueOf>
+class computed_column final : public column_source {
+public:
+    explicit computed_column(ValueOf value_of) : value_of_(std::move(value_of)) {}
+
+    void gather(std::span<index> positions, std::string_view /*what*/) const override {
+        for (index& position : positions) position = value_of_(position);
+    }
+    void fill(index first, std::span<index> out, std::string_view /*what*/) const override {
+        for (index& value : out) value = value_of_(first++);
+    }
+
+private:
+    ValueOf value_of_;
+};
+
 } // namespace detail
 
 /// One non-negative integer for each sample: lengths, grouping keys or prompt lengths.
@@ -82,7 +99,7 @@ public:
     column() = default;
 
     template <class Range>
-        requires(std::ranges::range<Range> && !std::same_as<std::remove_cvref_t<Range>, column>)
+        requires(!std::same_as<std::remove_cvref_t<Range>, column> && std::ranges::range<Range>)
     column(Range&& values) {
         static_assert(detail::integer_range<Range>,
                       "dataparallel: lengths and indices must be a sized random-access range of integers");
@@ -90,12 +107,25 @@ public:
             size_ = static_cast<std::uint64_t>(std::ranges::size(values));
             borrows_ = std::is_reference_v<detail::held_range<Range>> ||
                        (std::ranges::contiguous_range<Range> && std::ranges::borrowed_range<Range>);
-            source_ = std::make_shared<detail::range_column<detail::held_range<Range>>>(std::in_place,
-                                                                                        std::forward<Range>(values));
+            source_ = detail::share<detail::column_source, detail::range_column<detail::held_range<Range>>>(
+                std::in_place, std::forward<Range>(values));
         }
     }
 
     std::uint64_t size() const { return size_; }
+
+    std::uint64_t operator[](index sample) const { return at(sample, "a column"); }
+
+    // The rest is for the library's own use.
+
+    /// The values `value_of(0)` to `value_of(size - 1)`.
+    template <class ValueOf>
+    static column computed(std::uint64_t size, ValueOf value_of) {
+        column made;
+        made.source_ = detail::share<detail::column_source, detail::computed_column<ValueOf>>(std::move(value_of));
+        made.size_ = size;
+        return made;
+    }
 
     /// Replaces each sample's number by its value. `what` names the column in errors.
     void gather(std::span<index> samples, std::string_view what) const {
@@ -120,10 +150,11 @@ public:
     }
 
     /// This column, or a copy of its values if it refers to a named container or is a span.
+    template <class Values = detail::plain_vector<index>>
     column owned(std::string_view what) const {
         if (!borrows_) return *this;
-        std::vector<index> values(size_);
-        fill(0, values, what);
+        Values values(size_);
+        fill(0, {values.data(), size_}, what);
         return {std::move(values)};
     }
 

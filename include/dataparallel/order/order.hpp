@@ -1,7 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/count.hpp>
-#include <dataparallel/core/view.hpp>
+#include <dataparallel/core/detail/view.hpp>
 #include <dataparallel/order/column.hpp>
 #include <dataparallel/order/detail/source.hpp>
 
@@ -29,17 +29,16 @@ inline void check_positions(index first, std::uint64_t wanted, std::uint64_t siz
 /// It is cheap to copy and safe to read from many threads.
 class order : public detail::indexed_view<order> {
 public:
-    order() : order(std::make_shared<detail::identity_source>(0)) {}
+    order() : order(detail::share<detail::order_source, detail::identity_source>(std::uint64_t{0})) {}
 
     /// From any sized random-access range of integers, held as a `column` holds it.
     template <class Range>
         requires(!std::derived_from<std::remove_cvref_t<Range>, order> && std::ranges::range<Range>)
-    order(Range&& values) : order(std::make_shared<detail::listed_source>(column(std::forward<Range>(values)))) {
+    order(Range&& values)
+        : order(detail::share<detail::order_source, detail::listed_source>(column(std::forward<Range>(values)))) {
         static_assert(!std::same_as<std::remove_cvref_t<Range>, shard_view>,
                       "dataparallel: a shard ends a pipeline; plan the whole order, then use deal");
     }
-
-    explicit order(std::shared_ptr<detail::order_source const> source) : source_(std::move(source)) {}
 
     std::uint64_t size() const { return source_->size(); }
 
@@ -48,15 +47,26 @@ public:
         return source_->at(position);
     }
 
-    /// For the library's own use.
+    // For the library's own use.
+    explicit order(std::shared_ptr<detail::order_source const> source) : source_(std::move(source)) {}
     detail::order_source const& source() const { return *source_; }
+    std::shared_ptr<detail::order_source const> const& shared_source() const { return source_; }
 
 private:
     std::shared_ptr<detail::order_source const> source_;
 };
 
+namespace detail {
+
+template <class Source, class... Arguments>
+order make_order(Arguments&&... arguments) {
+    return order(share<order_source, Source>(std::forward<Arguments>(arguments)...));
+}
+
+} // namespace detail
+
 /// 0, 1, ..., size - 1.
-inline order indices(count size) { return order(std::make_shared<detail::identity_source>(size)); }
+inline order indices(count size) { return detail::make_order<detail::identity_source>(size.value()); }
 
 /// Writes the indices from position `first` on. This is the fast way to read many.
 inline void fill(order const& from, count first, std::span<index> out) {
@@ -71,8 +81,9 @@ template <class Apply>
 struct order_closure {
     Apply apply;
 
-    template <std::ranges::range Range>
-    friend auto operator|(Range&& input, order_closure const& closure) {
+    template <class Range>
+        requires std::same_as<std::remove_cvref_t<Range>, order> || std::ranges::range<Range>
+    [[nodiscard]] friend auto operator|(Range&& input, order_closure const& closure) {
         return closure.apply(order(std::forward<Range>(input)));
     }
 };
@@ -102,7 +113,7 @@ private:
 
 /// `size` consecutive positions of `base`, which must have them.
 inline order slice(order const& base, index first, std::uint64_t size) {
-    return size == base.size() ? base : order(std::make_shared<slice_source>(base, first, size));
+    return size == base.size() ? base : make_order<slice_source>(base, first, size);
 }
 
 } // namespace detail

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <dataparallel/core/arithmetic.hpp>
 #include <dataparallel/core/data_shard.hpp>
+#include <dataparallel/core/detail/arithmetic.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/order/tail.hpp>
 
@@ -30,6 +30,7 @@ class shard_view : public detail::indexed_view<shard_view> {
 public:
     shard_view() = default;
 
+    /// For the library's own use.
     shard_view(order whole, shard_options const& options) : whole_(std::move(whole)) {
         detail::check_shard({options.rank, options.ranks}, "shard");
         if (options.ranks > detail::max_order_size)
@@ -60,7 +61,7 @@ public:
     /// The positions that no rank takes.
     std::uint64_t dropped() const { return dropped_; }
 
-    order const& whole() const { return whole_; }
+    friend void fill(shard_view const& from, count first, std::span<index> out);
 
 private:
     index unwrapped(std::uint64_t k) const {
@@ -78,12 +79,18 @@ private:
 inline void fill(shard_view const& from, count first, std::span<index> out) {
     detail::check_positions(first, out.size(), from.size(), "a shard");
     for (std::size_t k = 0; k < out.size(); ++k) out[k] = from.position(first + k);
-    from.whole().source().gather(out);
+    from.whole_.source().gather(out);
 }
 
 /// `order | shard(...)`: the classic distributed sampler.
 inline auto shard(shard_options const& options) {
     return detail::pipe_from_order([options](order const& whole) { return shard_view(whole, options); });
+}
+
+/// The same for `mesh.data_shard()`. It is a template so that a braced list means `shard_options`.
+template <std::same_as<data_shard> Shard>
+auto shard(Shard mine) {
+    return shard({.rank = mine.rank, .ranks = mine.ranks});
 }
 
 } // namespace dataparallel

@@ -3,7 +3,6 @@
 #include <dataparallel/order/detail/permutation.hpp>
 #include <dataparallel/order/order.hpp>
 
-#include <memory>
 #include <span>
 #include <utility>
 
@@ -46,7 +45,7 @@ private:
 inline auto shuffle(shuffle_options const& options = {}) {
     return detail::pipe_from_order([options](order const& base) {
         std::uint64_t const key = detail::digest_of("shuffle", options.seed, options.epoch, base.size());
-        return order(std::make_shared<detail::shuffle_source>(base, key));
+        return detail::make_order<detail::shuffle_source>(base, key);
     });
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/core/arithmetic.hpp>
+#include <dataparallel/core/detail/arithmetic.hpp>
 #include <dataparallel/order/detail/weights.hpp>
 #include <dataparallel/order/order.hpp>
 
@@ -23,7 +23,8 @@ struct splits {
 
 /// `order | split(...)`: three consecutive parts of the order, cut at the positions nearest to their shares.
 /// Shuffle before it with a fixed seed and epoch, or samples change sides between epochs.
-inline auto split(split_options const& options) {
+template <class = void>
+auto split(split_options const& options) {
     return detail::pipe_from_order([options](order const& whole) {
         auto const weights =
             detail::scale_weights(std::array{options.train, options.validation, options.test}, 56, "split");

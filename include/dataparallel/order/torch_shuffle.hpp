@@ -5,11 +5,9 @@
 #include <dataparallel/order/shuffle.hpp>
 
 #include <cstdint>
-#include <memory>
 #include <numeric>
 #include <span>
 #include <utility>
-#include <vector>
 
 namespace dataparallel {
 namespace detail {
@@ -48,7 +46,7 @@ public:
 private:
     order base_;
     std::uint32_t seed_;
-    std::vector<std::uint32_t> table_;
+    plain_vector<std::uint32_t> table_;
 };
 
 } // namespace detail
@@ -58,7 +56,7 @@ private:
 inline auto torch_shuffle(shuffle_options const& options = {}) {
     return detail::pipe_from_order([options](order const& base) {
         auto const seed = static_cast<std::uint32_t>(options.seed + options.epoch);
-        return order(std::make_shared<detail::torch_shuffle_source>(base, seed));
+        return detail::make_order<detail::torch_shuffle_source>(base, seed);
     });
 }
 

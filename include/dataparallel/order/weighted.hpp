@@ -6,7 +6,6 @@
 #include <dataparallel/order/order.hpp>
 
 #include <algorithm>
-#include <memory>
 #include <numeric>
 #include <optional>
 #include <ranges>
@@ -31,14 +30,16 @@ namespace detail {
 inline constexpr std::uint64_t max_weighted_samples = std::uint64_t{1} << 31;
 
 /// Walker's alias method in integers: a draw is a uniform cell, and a choice between the cell's two samples.
+template <class = void>
 class alias_table {
 public:
+    alias_table() = default;
     explicit alias_table(std::vector<std::uint64_t> weights)
         : total_(std::accumulate(weights.begin(), weights.end(), std::uint64_t{0})),
           own_share_(std::move(weights)),
           alias_(own_share_.size()) {
-        std::vector<std::uint32_t> lacking;
-        std::vector<std::uint32_t> overfull;
+        plain_vector<std::uint32_t> lacking;
+        plain_vector<std::uint32_t> overfull;
         for (std::uint32_t cell = 0; cell < own_share_.size(); ++cell) {
             own_share_[cell] *= own_share_.size();
             (own_share_[cell] < total_ ? lacking : overfull).push_back(cell);
@@ -55,23 +56,26 @@ public:
         }
     }
 
+    bool empty() const { return alias_.empty(); }
+
     index draw(random_stream random) const {
         index const cell = random.below(alias_.size());
         return random.below(total_) < own_share_[cell] ? cell : alias_[cell];
     }
 
 private:
-    std::uint64_t total_;
+    std::uint64_t total_ = 0;
     std::vector<std::uint64_t> own_share_;
-    std::vector<std::uint32_t> alias_;
+    plain_vector<std::uint32_t> alias_;
 };
 
 /// Draws by weight, removing each one drawn.
-inline std::vector<std::uint32_t> draw_distinct(std::vector<std::uint64_t> const& weights, std::uint64_t draws,
-                                                random_stream random) {
-    fenwick_tree left(weights);
+template <class = void>
+plain_vector<std::uint32_t> draw_distinct(std::vector<std::uint64_t> const& weights, std::uint64_t draws,
+                                          random_stream random) {
+    fenwick_tree left(weights.data(), weights.size());
     std::uint64_t total = std::accumulate(weights.begin(), weights.end(), std::uint64_t{0});
-    std::vector<std::uint32_t> drawn(draws);
+    plain_vector<std::uint32_t> drawn(draws);
     for (std::uint32_t& chosen : drawn) {
         chosen = static_cast<std::uint32_t>(left.find(random.below(total)));
         total -= weights[chosen];
@@ -80,6 +84,7 @@ inline std::vector<std::uint32_t> draw_distinct(std::vector<std::uint64_t> const
     return drawn;
 }
 
+template <class = void>
 class weighted_source final : public order_source {
 public:
     weighted_source(order base, std::vector<std::uint64_t> weights, std::uint64_t draws,
@@ -88,15 +93,15 @@ public:
         parameters_.add(key_).add(draws).add(options.replacement ? 1U : 0U);
         for (std::uint64_t const weight : weights) parameters_.add(weight);
         if (options.replacement)
-            independent_.emplace(std::move(weights));
+            independent_ = alias_table<>(std::move(weights));
         else
             distinct_ = draw_distinct(weights, draws, random_stream(key_));
     }
 
     void gather(std::span<index> positions) const override {
         for (index& position : positions)
-            position =
-                independent_ ? independent_->draw(random_stream(digest_of(key_, position))) : distinct_[position];
+            position = !independent_.empty() ? independent_.draw(random_stream(digest_of(key_, position)))
+                                             : distinct_[position];
         base_.source().gather(positions);
     }
     std::uint64_t index_limit() const override { return base_.source().index_limit(); }
@@ -106,17 +111,17 @@ private:
     order base_;
     std::uint64_t key_;
     detail::digest parameters_;
-    std::optional<alias_table> independent_;
-    std::vector<std::uint32_t> distinct_;
+    alias_table<> independent_; // Empty without replacement.
+    plain_vector<std::uint32_t> distinct_;
 };
 
-inline order draw_weighted(order const& base, std::span<exact_weight const> by_sample,
-                           weighted_options const& options) {
+template <class = void>
+order draw_weighted(order const& base, plain_vector<exact_weight> const& by_sample, weighted_options const& options) {
     if (base.size() > max_weighted_samples)
         fail<config_error>("weighted: ", base.size(), " samples are past the limit of ", max_weighted_samples,
                            "; use blend for weights of whole sources");
     if (base.empty() && options.size.value_or(0) == 0) return base;
-    std::vector<exact_weight> by_position;
+    plain_vector<exact_weight> by_position;
     by_position.reserve(base.size());
     for_each_block(base.source(), [&](std::span<index> block) {
         for (index const sample : block) {
@@ -127,12 +132,13 @@ inline order draw_weighted(order const& base, std::span<exact_weight const> by_s
         }
     });
     std::vector<std::uint64_t> weights = scale_weights(by_position, 32, "weighted");
-    std::uint64_t const positive = weights.size() - static_cast<std::uint64_t>(std::ranges::count(weights, 0U));
+    std::uint64_t const positive =
+        weights.size() - static_cast<std::uint64_t>(std::count(weights.begin(), weights.end(), 0U));
     std::uint64_t const draws = options.size.value_or(options.replacement ? base.size() : positive);
     if (!options.replacement && draws > positive)
         fail<config_error>("weighted: size is ", draws, " but only ", positive,
                            " samples have a positive weight; lower it, or draw with replacement");
-    return order(std::make_shared<weighted_source>(base, std::move(weights), draws, options));
+    return make_order<weighted_source<>>(base, std::move(weights), draws, options);
 }
 
 } // namespace detail
@@ -142,7 +148,7 @@ inline order draw_weighted(order const& base, std::span<exact_weight const> by_s
 template <std::ranges::input_range Weights>
     requires detail::weight_type<std::ranges::range_value_t<Weights>>
 auto weighted(Weights&& weights, weighted_options const& options = {}) {
-    std::vector<detail::exact_weight> exact;
+    detail::plain_vector<detail::exact_weight> exact;
     if constexpr (std::ranges::sized_range<Weights>)
         exact.reserve(static_cast<std::size_t>(std::ranges::size(weights)));
     for (std::ranges::range_value_t<Weights> const weight : weights)

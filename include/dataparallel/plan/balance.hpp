@@ -23,6 +23,7 @@ struct balance_options {
 namespace detail {
 
 /// Regroups each window when it is first read.
+template <class = void>
 class balanced_batches final : public batch_list {
 public:
     balanced_batches(plan const& input, balance_options const& options)
@@ -56,13 +57,14 @@ private:
         plan_state const& state = input_.state();
         if (number >= state.batches) return number; // A dropped tail stays as it is.
         std::uint64_t const window = state.step_of_batch(number) / window_;
-        auto const regrouped = cache_.get(window, [&] { return regroup(window * window_); });
+        auto const held = cache_.get(window, [&] { return regroup(window * window_); });
+        auto const* const regrouped = static_cast<regrouping const*>(held.get());
         return regrouped->first_batch + regrouped->batch_at[number - regrouped->first_batch];
     }
 
     struct regrouping {
         std::uint64_t first_batch = 0;
-        std::vector<std::uint32_t> batch_at;
+        plain_vector<std::uint32_t> batch_at;
         /// The planner's own windows, which are now read out of sequence and must not be made again for each batch.
         std::vector<std::shared_ptr<void const>> owners;
     };
@@ -74,7 +76,7 @@ private:
         result->first_batch = state.extent(first_step).first_batch;
         result->batch_at.resize(state.extent(first_step + steps).first_batch - result->first_batch);
 
-        std::vector<std::pair<std::uint64_t, std::uint32_t>> by_cost;
+        plain_vector<uint128> by_cost; // Each batch's cost above its number.
         by_cost.reserve(result->batch_at.size());
         digest contents;
         for (std::uint32_t k = 0; k < result->batch_at.size(); ++k) {
@@ -82,18 +84,18 @@ private:
             if (where.owner && (result->owners.empty() || result->owners.back() != where.owner))
                 result->owners.push_back(where.owner);
             batch_view const batch(state.context, false, [&] { return std::move(where); });
-            by_cost.emplace_back(cost_(batch), k);
+            by_cost.push_back(uint128{cost_(batch).value()} << 32 | k);
             contents.add(batch[0]);
         }
         std::sort(by_cost.begin(), by_cost.end());
 
         // Steps take runs of the sorted batches in a shuffled sequence. A short last step takes as long as a full one,
         // so it gets the cheapest.
-        auto next = by_cost.begin();
+        uint128 const* next = by_cost.begin();
         auto const serve = [&](std::uint64_t step) {
             step_extent const extent = state.extent(first_step + step);
             for (std::uint64_t k = 0; k < extent.batches; ++k)
-                result->batch_at[extent.first_batch - result->first_batch + k] = (next++)->second;
+                result->batch_at[extent.first_batch - result->first_batch + k] = static_cast<std::uint32_t>(*next++);
         };
         step_extent const last = state.extent(first_step + steps - 1);
         std::uint64_t const full_steps = last.batches < last.width ? steps - 1 : steps;
@@ -107,20 +109,21 @@ private:
     batch_cost cost_;
     std::uint64_t window_;
     digest cost_digest_;
-    window_cache<regrouping> cache_;
+    window_cache cache_;
 };
 
 } // namespace detail
 
 /// `plan | balance(...)`: the same batches, regrouped so that those of a step cost about the same and ranks finish
 /// together. It depends on `batches_per_step`, never on the ranks.
-inline auto balance(balance_options options = {}) {
+template <class = void>
+auto balance(balance_options options = {}) {
     return detail::pipe_from_plan([options = std::move(options)](plan const& input) {
         detail::require_rearrangeable(input, "balance");
         detail::require_cost(options.cost, "balance");
         detail::require_positive(options.window, "balance: window");
         detail::plan_state state = input.state();
-        state.list = std::make_shared<detail::balanced_batches>(input, options);
+        state.list = detail::share<detail::batch_list, detail::balanced_batches<>>(input, options);
         state.balanced = true;
         state.options_digest = detail::digest_of(state.options_digest, "balance", options.window);
         return plan(std::move(state));

@@ -54,15 +54,16 @@ private:
     std::uint64_t batch_size_;
 };
 
-inline plan plan_fixed(order const& samples, std::optional<column> const& lengths, batch_options const& options) {
+template <class = void>
+plan plan_fixed(order const& samples, std::optional<column> const& lengths, batch_options const& options) {
     std::uint64_t const size = require_positive(options.size, "batch: size");
     lane_shape const shape = samples.source().lanes();
     column const kept = lengths.value_or(column()).owned("lengths");
     if (lengths) require_entries(samples.source(), kept, "lengths");
     plan_state state;
-    state.list = std::make_shared<fixed_batches>(samples, kept, size);
+    state.list = share<batch_list, fixed_batches>(samples, kept, size);
     state.context.has_lengths = lengths.has_value();
-    state.context.runs_of = std::make_shared<order const>(samples);
+    state.context.runs_of = samples.shared_source();
     state.context.run_lengths = kept;
     state.lanes = shape.lanes;
     state.options_digest = size;
@@ -80,14 +81,16 @@ inline plan plan_fixed(order const& samples, std::optional<column> const& length
 } // namespace detail
 
 /// `order | batch(...)`: batches of consecutive positions, in constant memory. The plan holds the order.
-inline auto batch(batch_options const& options) {
+template <class = void>
+auto batch(batch_options const& options) {
     return detail::pipe_from_order(
         [options](order const& samples) { return detail::plan_fixed(samples, {}, options); });
 }
 
 /// The same batches, which also know their pieces, tokens and targets. A container or a span of lengths is
 /// copied; any other view is held.
-inline auto batch(column lengths, batch_options const& options) {
+template <class = void>
+auto batch(column lengths, batch_options const& options) {
     return detail::pipe_from_order([lengths = std::move(lengths), options](order const& samples) {
         return detail::plan_fixed(samples, lengths, options);
     });

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <dataparallel/core/arithmetic.hpp>
-#include <dataparallel/core/view.hpp>
+#include <dataparallel/core/detail/arithmetic.hpp>
+#include <dataparallel/core/detail/view.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/plan/detail/pair_array.hpp>
 
@@ -38,9 +38,10 @@ struct batch_context {
     bool has_lengths = false;
     bool cuts_samples = false;
     /// Set where batches are runs of an order's positions, rather than stored slots.
-    std::shared_ptr<order const> runs_of{};
+    std::shared_ptr<order_source const> runs_of{};
     column run_lengths{};
-    std::shared_ptr<column const> prompts{};
+    bool has_prompts = false;
+    column prompts{};
 };
 
 /// Where one batch's samples are.
@@ -81,7 +82,8 @@ public:
     bool is_filler() const { return filler_; }
 
     bool has_lengths() const { return context_->has_lengths; }
-    /// Whether its plan truncated or split any sample. If not, every piece is a whole sample.
+    /// For the library's own use: whether its plan truncated or split any sample. If not, every piece is a whole
+    /// sample.
     bool cuts_samples() const { return context_->cuts_samples; }
     batch_layout layout() const { return context_->layout; }
     /// What each length was rounded up to when it was budgeted.
@@ -124,7 +126,7 @@ public:
 private:
     friend class pieces_view;
 
-    detail::order_source const& run_source() const { return context_->runs_of->source(); }
+    detail::order_source const& run_source() const { return *context_->runs_of; }
 
     piece piece_at(std::uint64_t k) const {
         if (!has_lengths())
@@ -139,8 +141,7 @@ private:
     }
 
     std::uint64_t prompt_of(piece const& part) const {
-        auto const& prompts = context_->prompts;
-        std::uint64_t const prompt_end = prompts ? prompts->at(part.sample, "prompts") : 0;
+        std::uint64_t const prompt_end = context_->has_prompts ? context_->prompts.at(part.sample, "prompts") : 0;
         return std::clamp(prompt_end, part.offset, part.offset + part.length) - part.offset;
     }
 
@@ -160,12 +161,14 @@ private:
 class pieces_view : public detail::indexed_view<pieces_view> {
 public:
     pieces_view() = default;
-    explicit pieces_view(batch_view batch) : batch_(std::move(batch)) {}
 
     std::uint64_t size() const { return batch_.size(); }
     piece operator[](std::uint64_t k) const { return batch_.piece_at(k); }
 
 private:
+    friend class batch_view;
+    explicit pieces_view(batch_view batch) : batch_(std::move(batch)) {}
+
     batch_view batch_;
 };
 

@@ -9,7 +9,6 @@
 #include <memory>
 #include <optional>
 #include <utility>
-#include <vector>
 
 namespace dataparallel {
 
@@ -41,7 +40,7 @@ namespace detail {
 /// Cuts slots into batches from the longest down, each as large as the budget allows, which gives the fewest.
 /// Where slots are not `sorted` exactly, a batch's first need not be its longest.
 inline void cut_padded(pair_span slots, std::uint64_t first, std::uint64_t end, bool sorted, length_rules const& rules,
-                       std::vector<batch_run>& runs) {
+                       plain_vector<batch_run>& runs) {
     auto const rounded = [&](std::uint64_t slot) { return round_up(slots[slot].second, rules.multiple_of); };
     std::uint64_t run_longest = no_limit;
     while (first < end) {
@@ -67,14 +66,14 @@ inline void cut_padded(pair_span slots, std::uint64_t first, std::uint64_t end, 
 }
 
 /// The pieces in each bucket of one group.
-inline std::vector<std::uint64_t> bucket_sizes(std::span<length_class const> classes, std::uint64_t buckets) {
+inline plain_vector<std::uint64_t> bucket_sizes(class_run classes, std::uint64_t buckets) {
     uint128 tokens = 1;
     for (length_class const& kind : classes) tokens += uint128{kind.length} * kind.pieces;
-    std::vector<std::uint64_t> sizes;
+    plain_vector<std::uint64_t> sizes;
     uint128 tokens_before = 0;
     uint128 open_bucket = 0;
     for (length_class const& kind : classes) {
-        uint128 const bucket = buckets >= classes.size() ? sizes.size() : tokens_before * buckets / tokens;
+        uint128 const bucket = buckets >= classes.size ? sizes.size() : tokens_before * buckets / tokens;
         if (sizes.empty() || bucket != open_bucket) sizes.push_back(0);
         open_bucket = bucket;
         sizes.back() += kind.pieces;
@@ -83,27 +82,29 @@ inline std::vector<std::uint64_t> bucket_sizes(std::span<length_class const> cla
     return sizes;
 }
 
-inline std::shared_ptr<batch_list const> bucket_window(order const& samples, column const& lengths,
-                                                       length_rules const& rules, std::uint64_t buckets) {
+template <class = void>
+std::shared_ptr<batch_list const> bucket_window(order const& samples, column const& lengths, length_rules const& rules,
+                                                std::uint64_t buckets) {
     sorted_pieces sorted = piece_sorter::sort(samples, lengths, rules);
     piece_shuffler shuffler(std::move(sorted.queue), sorted.key);
-    std::vector<batch_run> runs;
+    plain_vector<batch_run> runs;
     std::uint64_t end = 0;
-    for_each_group(sorted.classes, [&](std::span<length_class const> classes) {
+    for_each_group(sorted.classes, [&](class_run classes) {
         std::uint64_t const first = end;
         for (std::uint64_t const pieces : bucket_sizes(classes, buckets)) {
             shuffler.move(pieces, [slot = end]() mutable { return slot++; });
             end += pieces;
         }
-        cut_padded(shuffler.slots(), first, end, buckets >= classes.size(), rules, runs);
+        cut_padded(shuffler.slots(), first, end, buckets >= classes.size, rules, runs);
     });
-    return std::make_shared<slot_batches>(shuffler.finish(), runs, sorted.key);
+    return share<batch_list, slot_batches>(shuffler.finish(), runs, sorted.key);
 }
 
 } // namespace detail
 
 /// `order | bucket(lengths, ...)`: padded batches of like lengths under a token budget, in a shuffled sequence.
-inline auto bucket(column lengths, bucket_options const& options) {
+template <class = void>
+auto bucket(column lengths, bucket_options const& options) {
     return detail::pipe_from_order([lengths = std::move(lengths), options](order const& samples) {
         detail::length_rules const rules("bucket", options);
         std::uint64_t const buckets = detail::require_positive(options.buckets, "bucket: buckets");

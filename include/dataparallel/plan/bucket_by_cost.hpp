@@ -37,14 +37,15 @@ struct bucket_by_cost_options {
 namespace detail {
 
 /// A row for each position of an order: its group, then its length of each kind.
+template <class = void>
 class length_rows {
 public:
-    length_rows(std::vector<index> const& samples, std::vector<column> const& lengths,
+    length_rows(plain_vector<index> const& samples, std::vector<column> const& lengths,
                 std::optional<column> const& groups)
         : width_(lengths.size() + 1), cells_(samples.size() * width_) {
         auto const read = [&](column const& values, std::size_t field, std::string_view what) {
-            std::vector<std::uint64_t> gathered = samples;
-            values.gather(gathered, what);
+            plain_vector<std::uint64_t> gathered = samples;
+            values.gather({gathered.data(), gathered.size()}, what);
             for (std::size_t k = 0; k < samples.size(); ++k) cells_[k * width_ + field] = gathered[k];
         };
         if (groups) read(*groups, 0, "groups");
@@ -57,39 +58,43 @@ public:
 
 private:
     std::size_t width_;
-    std::vector<std::uint64_t> cells_;
+    plain_vector<std::uint64_t> cells_;
 };
 
 /// Cuts the sorted positions into batches, each as large as the cost allows.
-inline std::vector<batch_run> cut_by_cost(std::vector<std::uint32_t> const& positions, length_rows const& rows,
-                                          padded_cost const& cost, bucket_by_cost_options const& options) {
-    std::vector<batch_run> runs;
-    std::vector<std::uint64_t> longest;
+template <class = void>
+plain_vector<batch_run> cut_by_cost(plain_vector<std::uint32_t> const& positions, length_rows<> const& rows,
+                                    padded_cost const& cost, bucket_by_cost_options const& options) {
+    plain_vector<batch_run> runs;
+    plain_vector<std::uint64_t> longest;
     for (std::size_t k = 0; k < positions.size(); ++k) {
-        std::span const own = rows.lengths(positions[k]);
+        std::span<std::uint64_t const> const own = rows.lengths(positions[k]);
         if (k != 0 && runs.back().size < options.max_samples &&
             rows.group(positions[k]) == rows.group(positions[k - 1])) {
             for (std::size_t kind = 0; kind < own.size(); ++kind) longest[kind] = std::max(longest[kind], own[kind]);
-            if (cost(runs.back().size + std::uint64_t{1}, longest) <= options.max_cost.value()) {
+            if (cost(runs.back().size + std::uint64_t{1}, {longest.data(), longest.size()}) <=
+                options.max_cost.value()) {
                 ++runs.back().size;
                 continue;
             }
         }
         runs.push_back({1, 1});
-        longest.assign(own.begin(), own.end());
+        longest.clear();
+        for (std::size_t kind = 0; kind < own.size(); ++kind) longest.push_back(own[kind]);
     }
     return runs;
 }
 
-inline std::shared_ptr<batch_list const> cost_window(order const& window, std::vector<column> const& lengths,
-                                                     padded_cost const& cost, bucket_by_cost_options const& options) {
-    std::vector<index> samples(window.size());
-    fill(window, 0, samples);
-    length_rows const rows(samples, lengths, options.groups);
+template <class = void>
+std::shared_ptr<batch_list const> cost_window(order const& window, std::vector<column> const& lengths,
+                                              padded_cost const& cost, bucket_by_cost_options const& options) {
+    plain_vector<index> samples(window.size());
+    fill(window, 0, {samples.data(), samples.size()});
+    length_rows<> const rows(samples, lengths, options.groups);
     slot_store store;
     digest of_order;
     digest of_lengths;
-    std::vector<std::uint32_t> positions;
+    plain_vector<std::uint32_t> positions;
     for (std::uint32_t k = 0; k < samples.size(); ++k) {
         std::uint64_t const alone = cost(1, rows.lengths(k));
         of_order.add(samples[k]);
@@ -104,28 +109,30 @@ inline std::shared_ptr<batch_list const> cost_window(order const& window, std::v
                              options.max_cost, "; raise max_cost, or set oversize to skip");
     }
     std::sort(positions.begin(), positions.end(), [&rows](std::uint32_t left, std::uint32_t right) {
-        auto const [in_left, in_right] = std::ranges::mismatch(rows.row(left), rows.row(right));
-        return in_left != rows.row(left).end() ? *in_left > *in_right : left < right; // No ties.
+        std::span<std::uint64_t const> const row = rows.row(left);
+        auto const differing = std::mismatch(row.begin(), row.end(), rows.row(right).begin());
+        return differing.first != row.end() ? *differing.first > *differing.second : left < right; // No ties.
     });
-    std::vector<batch_run> const runs = cut_by_cost(positions, rows, cost, options);
+    plain_vector<batch_run> const runs = cut_by_cost(positions, rows, cost, options);
     for (batch_run const& run : runs) of_lengths.add(run.size);
 
-    std::vector<index> sorted_samples;
-    std::vector<std::uint64_t> first_lengths;
+    plain_vector<index> sorted_samples;
+    plain_vector<std::uint64_t> first_lengths;
     for (std::uint32_t const position : positions) {
         sorted_samples.push_back(samples[position]);
         first_lengths.push_back(rows.lengths(position).front());
     }
     store.slots = make_slots(sorted_samples, first_lengths, "bucket_by_cost");
     store.digests = {samples.size(), of_order.value(), of_lengths.value()};
-    return std::make_shared<slot_batches>(std::move(store), runs, key_of_order(window));
+    return share<batch_list, slot_batches>(std::move(store), runs, key_of_order(window));
 }
 
 } // namespace detail
 
 /// `order | bucket_by_cost({frames, text}, cost, ...)`: padded batches under a user's cost over several lengths, in a
 /// shuffled sequence. Samples are sorted by the first length, then the next; pieces and tokens are of the first.
-inline auto bucket_by_cost(std::vector<column> lengths, padded_cost cost, bucket_by_cost_options const& options) {
+template <class = void>
+auto bucket_by_cost(std::vector<column> lengths, padded_cost cost, bucket_by_cost_options const& options) {
     return detail::pipe_from_order([lengths = std::move(lengths), cost = std::move(cost),
                                     options](order const& samples) {
         detail::require_positive(options.max_cost, "bucket_by_cost: max_cost");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/core/digest.hpp>
+#include <dataparallel/core/detail/digest.hpp>
 #include <dataparallel/plan/deal.hpp>
 #include <dataparallel/plan/plan.hpp>
 
@@ -29,15 +29,15 @@ struct checkpoint_options {
     count epoch = 0;
     count step = 0;
     /// Any text that identifies the data, such as its version. `resume` must be given the same.
-    std::string data{};
+    std::string data_identity{};
 };
 
 struct resume_options {
-    std::string data{};
+    std::string data_identity{};
 };
 
 /// Resuming and skipping steps do not change which plan this is, so the checkpoint suits the plan without them too.
-inline checkpoint make_checkpoint(plan const& epoch_plan, checkpoint_options const& options) {
+[[nodiscard]] inline checkpoint make_checkpoint(plan const& epoch_plan, checkpoint_options const& options) {
     detail::plan_state const& state = epoch_plan.state();
     if (options.step > state.steps)
         detail::fail<config_error>("make_checkpoint: step is ", options.step, " but the epoch has ", state.steps,
@@ -49,16 +49,17 @@ inline checkpoint make_checkpoint(plan const& epoch_plan, checkpoint_options con
             input.order,
             input.lengths,
             state.options_digest,
-            detail::digest_of(options.data)};
+            detail::digest_of(options.data_identity)};
 }
 
-inline checkpoint make_checkpoint(dealt_view const& mine, checkpoint_options const& options) {
+[[nodiscard]] inline checkpoint make_checkpoint(dealt_view const& mine, checkpoint_options const& options) {
     return make_checkpoint(mine.whole(), options);
 }
 
 namespace detail {
 
-inline void require_same_plan(checkpoint const& saved, checkpoint const& now) {
+template <class = void>
+void require_same_plan(checkpoint const& saved, checkpoint const& now) {
     std::string changes;
     auto const note = [&changes](std::string const& change) { changes += (changes.empty() ? "" : "; ") + change; };
     bool const same_options = saved.options_digest == now.options_digest;
@@ -79,9 +80,10 @@ inline void require_same_plan(checkpoint const& saved, checkpoint const& now) {
 
 /// `plan | resume(at)`: the steps that are not done, with their numbers. It takes constant time, but for reading an
 /// order of the user's own once. Throws `checkpoint_error`, saying what changed, if `at` is of another plan.
-inline auto resume(checkpoint const& at, resume_options options = {}) {
+template <class = void>
+auto resume(checkpoint const& at, resume_options options = {}) {
     return detail::pipe_from_plan([at, options = std::move(options)](plan const& whole) {
-        detail::require_same_plan(at, make_checkpoint(whole, {.data = options.data}));
+        detail::require_same_plan(at, make_checkpoint(whole, {.data_identity = options.data_identity}));
         if (at.step > whole.state().steps)
             detail::fail<checkpoint_error>("resume: the checkpoint is at step ", at.step, " but the epoch has ",
                                            whole.state().steps, " steps");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/core/digest.hpp>
+#include <dataparallel/core/detail/digest.hpp>
 #include <dataparallel/plan/checkpoint.hpp>
 
 #include <algorithm>
@@ -36,18 +36,22 @@ inline std::uint64_t check_digest(checkpoint const& at) {
 }
 
 /// Reads words that white space separates.
+template <class = void>
 class checkpoint_reader {
 public:
-    explicit checkpoint_reader(std::string_view text) : rest_(text) {
+    /// `who` starts every message.
+    checkpoint_reader(std::string_view text, std::string_view who) : rest_(text), who_(who) {
         if (rest_.starts_with("\xEF\xBB\xBF")) rest_.remove_prefix(3);
     }
 
-    std::string_view word() {
-        constexpr std::string_view space = " \t\r\n";
-        rest_.remove_prefix(std::min(rest_.size(), rest_.find_first_not_of(space)));
-        std::string_view const found = rest_.substr(0, rest_.find_first_of(space));
-        rest_.remove_prefix(found.size());
-        return found;
+    void open(std::string_view magic, std::uint64_t known_version) {
+        if (std::string_view const first = word(); first != magic) {
+            if (magic.starts_with(first)) refuse("cut short", " in its first word");
+            fail<checkpoint_error>(who_, ": the text does not start with '", magic, "'; pass what to_string returned");
+        }
+        if (std::uint64_t const version = field("version", 10); version != known_version)
+            fail<checkpoint_error>(who_, ": the format version is ", version, " but this library reads ", known_version,
+                                   "; use the dataparallel that wrote it, or a later one");
     }
 
     /// Reads `name=number`; a digest has exactly 16 digits.
@@ -62,18 +66,33 @@ public:
         return value;
     }
 
-    [[noreturn]] static void refuse(std::string_view fault, std::string_view where) {
-        fail<checkpoint_error>("parse_checkpoint: the text is ", fault, where, "; use an earlier checkpoint");
+    void close(std::uint64_t checksum) {
+        if (field("check", 16) != checksum) refuse("damaged", ": its checksum does not match");
+        if (!word().empty()) refuse("damaged", ": more follows its checksum");
     }
 
 private:
+    std::string_view word() {
+        constexpr std::string_view space = " \t\r\n";
+        rest_.remove_prefix(std::min(rest_.size(), rest_.find_first_not_of(space)));
+        std::string_view const found = rest_.substr(0, rest_.find_first_of(space));
+        rest_.remove_prefix(found.size());
+        return found;
+    }
+
+    [[noreturn]] void refuse(std::string_view fault, std::string_view where) const {
+        fail<checkpoint_error>(who_, ": the text is ", fault, where, "; use an earlier checkpoint");
+    }
+
     std::string_view rest_;
+    std::string_view who_;
 };
 
 } // namespace detail
 
 /// One line of ASCII text, to be stored with the model.
-inline std::string to_string(checkpoint const& at) {
+template <class = void>
+std::string to_string(checkpoint const& at) {
     std::string text = detail::message(detail::checkpoint_magic, " version=", detail::checkpoint_version);
     for (auto const& [name, value, base] : detail::checkpoint_fields)
         text += detail::message(' ', name, '=', base == 10 ? std::to_string(at.*value) : detail::to_hex(at.*value));
@@ -81,22 +100,13 @@ inline std::string to_string(checkpoint const& at) {
 }
 
 /// Throws `checkpoint_error` if the text is damaged, cut short or of a later version.
-inline checkpoint parse_checkpoint(std::string_view text) {
-    detail::checkpoint_reader reader(text);
-    if (std::string_view const first = reader.word(); first != detail::checkpoint_magic) {
-        if (detail::checkpoint_magic.starts_with(first)) reader.refuse("cut short", " in its first word");
-        detail::fail<checkpoint_error>("parse_checkpoint: the text does not start with '", detail::checkpoint_magic,
-                                       "'; pass what to_string(checkpoint) returned");
-    }
-    if (std::uint64_t const version = reader.field("version", 10); version != detail::checkpoint_version)
-        detail::fail<checkpoint_error>("parse_checkpoint: the format version is ", version, " but this library reads ",
-                                       detail::checkpoint_version,
-                                       "; use the dataparallel that wrote it, or a later one");
+template <class = void>
+checkpoint parse_checkpoint(std::string_view text) {
+    detail::checkpoint_reader<> reader(text, "parse_checkpoint");
+    reader.open(detail::checkpoint_magic, detail::checkpoint_version);
     checkpoint at;
     for (auto const& [name, value, base] : detail::checkpoint_fields) at.*value = reader.field(name, base);
-    if (reader.field("check", 16) != detail::check_digest(at))
-        reader.refuse("damaged", ": its checksum does not match");
-    if (!reader.word().empty()) reader.refuse("damaged", ": more follows its checksum");
+    reader.close(detail::check_digest(at));
     return at;
 }
 

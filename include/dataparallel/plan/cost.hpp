@@ -24,8 +24,9 @@ inline count quadratic(batch_view const& batch) {
         return detail::checked_multiply(tokens, tokens / batch.size(), what);
     }
     std::uint64_t total = 0;
-    for (piece const part : batch.pieces()) {
-        std::uint64_t const length = detail::round_up(part.length, batch.multiple_of());
+    pieces_view const pieces = batch.pieces();
+    for (std::uint64_t k = 0; k < pieces.size(); ++k) {
+        std::uint64_t const length = detail::round_up(pieces[k].length, batch.multiple_of());
         total = detail::checked_add(total, detail::checked_multiply(length, length, what), what);
     }
     return total;
@@ -42,20 +43,23 @@ inline void require_cost(batch_cost const& cost, std::string_view who) {
 } // namespace detail
 
 /// The first of the batches that cost most. Run it before training, to find out at once whether memory suffices.
-inline batch_view costliest_batch(plan const& input, batch_cost const& cost = cost::quadratic) {
+template <class = void>
+batch_view costliest_batch(plan const& input, batch_cost const& cost = cost::quadratic) {
     detail::require_cost(cost, "costliest_batch");
     if (input.empty()) detail::fail<config_error>("costliest_batch: the plan has no steps");
     batch_view costliest = input[0][0];
     std::uint64_t most = 0;
-    for (step_view const step : input) {
-        for (batch_view const batch : step) {
-            if (std::uint64_t const work = cost(batch); work > most) {
-                most = work;
-                costliest = batch;
-            }
+    detail::for_each_batch(input, [&](batch_view const& batch) {
+        if (std::uint64_t const work = cost(batch); work > most) {
+            most = work;
+            costliest = batch;
         }
-    }
+    });
     return costliest;
 }
+
+/// The batch would outlive its plan, so give the plan a name.
+template <class = void>
+batch_view costliest_batch(plan&& input, batch_cost const& cost = {}) = delete;
 
 } // namespace dataparallel

@@ -12,7 +12,8 @@ class dealt_view : public detail::indexed_view<dealt_view> {
 public:
     dealt_view() = default;
 
-    dealt_view(plan whole, dataparallel::data_shard shard) : whole_(std::move(whole)), shard_(shard) {
+    /// For the library's own use.
+    dealt_view(plan whole, data_shard shard) : whole_(std::move(whole)), shard_(shard) {
         detail::check_shard(shard, "deal");
         if (shard.ranks > 1 && !whole_.state().width_is_set)
             detail::fail<config_error>("deal: ranks is ", shard.ranks, " but the plan has no batches_per_step; set it ",
@@ -33,11 +34,10 @@ public:
     }
 
     plan const& whole() const { return whole_; }
-    dataparallel::data_shard data_shard() const { return shard_; }
 
 private:
     plan whole_;
-    dataparallel::data_shard shard_;
+    data_shard shard_;
     // Saves a division in every step but those of a ramp.
     std::uint64_t full_width_ = 1;
     std::uint64_t full_slots_ = 1;

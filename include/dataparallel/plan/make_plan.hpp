@@ -5,12 +5,9 @@
 #include <dataparallel/plan/plan.hpp>
 
 #include <algorithm>
-#include <memory>
 #include <optional>
 #include <ranges>
-#include <span>
 #include <utility>
-#include <vector>
 
 namespace dataparallel {
 
@@ -19,16 +16,17 @@ struct make_plan_options {
     std::optional<count> batches_per_step{};
     /// `drop` leaves out a last step that lacks a batch.
     dataparallel::tail tail = dataparallel::tail::keep;
-    /// With lengths, batches know their pieces, tokens and targets.
-    std::optional<column> lengths{};
+
+    /// What a batch with lengths costs.
     batch_layout layout = batch_layout::padded;
 };
 
 namespace detail {
 
 /// Slots for whole samples, in the sequence given. `lengths` is parallel to `samples`.
-inline pair_array make_slots(std::span<index const> samples, std::span<std::uint64_t const> lengths,
-                             std::string_view who) {
+template <class = void>
+pair_array make_slots(plain_vector<index> const& samples, plain_vector<std::uint64_t> const& lengths,
+                      std::string_view who) {
     index highest = 0;
     std::uint64_t longest = 0;
     for (std::size_t k = 0; k < samples.size(); ++k) {
@@ -41,15 +39,33 @@ inline pair_array make_slots(std::span<index const> samples, std::span<std::uint
     return slots;
 }
 
-inline plan plan_listed(std::vector<index> const& samples, std::vector<batch_run> const& runs,
-                        make_plan_options const& options) {
+template <class Batches>
+concept integer_batches =
+    std::ranges::input_range<Batches> && integer<std::ranges::range_value_t<std::ranges::range_reference_t<Batches>>>;
+
+/// `known` is null for a plan without lengths.
+template <class Batches>
+plan plan_listed(Batches& batches, column const* known, make_plan_options const& options) {
+    plain_vector<index> samples;
+    plain_vector<batch_run> runs;
+    for (auto&& batch : batches) {
+        std::size_t const before = samples.size();
+        for (auto const sample : batch) {
+            if (is_negative(sample))
+                fail<data_error>("make_plan: batch ", runs.size(), " holds ", +sample, "; indices are 0 or more");
+            samples.push_back(count(sample));
+        }
+        if (samples.size() == before) fail<data_error>("make_plan: batch ", runs.size(), " is empty; leave it out");
+        check_piece_limit(samples.size(), "make_plan");
+        runs.push_back({1, static_cast<std::uint32_t>(samples.size() - before)});
+    }
     plan_state state;
     state.context.layout = options.layout;
-    state.context.has_lengths = options.lengths.has_value();
+    state.context.has_lengths = known != nullptr;
     state.options_digest = static_cast<std::uint64_t>(options.layout);
     state.set_steps(options.batches_per_step, options.tail, "make_plan");
-    std::vector<std::uint64_t> lengths = options.lengths ? samples : std::vector<std::uint64_t>(samples.size());
-    if (options.lengths) options.lengths->gather(lengths, "lengths");
+    plain_vector<std::uint64_t> lengths = known != nullptr ? samples : plain_vector<std::uint64_t>(samples.size());
+    if (known != nullptr) known->gather({lengths.data(), lengths.size()}, "lengths");
     digest of_order;
     digest of_lengths;
     for (batch_run const& run : runs) of_order.add(run.size);
@@ -57,32 +73,22 @@ inline plan plan_listed(std::vector<index> const& samples, std::vector<batch_run
     for (std::uint64_t const length : lengths) of_lengths.add(length);
     slot_store store{.slots = make_slots(samples, lengths, "make_plan"),
                      .digests = {samples.size(), of_order.value(), of_lengths.value()}};
-    state.list = std::make_shared<slot_batches>(std::move(store), runs, std::nullopt);
+    state.list = share<batch_list, slot_batches>(std::move(store), runs, std::nullopt);
     return plan(std::move(state));
 }
 
 } // namespace detail
 
 /// A plan of the user's own batches, a range of ranges of integers, in their sequence. They are copied.
-template <std::ranges::input_range Batches>
-    requires detail::integer<std::ranges::range_value_t<std::ranges::range_reference_t<Batches>>>
+template <detail::integer_batches Batches>
 plan make_plan(Batches&& batches, make_plan_options const& options = {}) {
-    std::vector<index> samples;
-    std::vector<detail::batch_run> runs;
-    for (auto&& batch : batches) {
-        std::size_t const before = samples.size();
-        for (auto const sample : batch) {
-            if (detail::is_negative(sample))
-                detail::fail<data_error>("make_plan: batch ", runs.size(), " holds ", +sample,
-                                         "; indices are 0 or more");
-            samples.push_back(count(sample));
-        }
-        if (samples.size() == before)
-            detail::fail<data_error>("make_plan: batch ", runs.size(), " is empty; leave it out");
-        detail::check_piece_limit(samples.size(), "make_plan");
-        runs.push_back({1, static_cast<std::uint32_t>(samples.size() - before)});
-    }
-    return detail::plan_listed(samples, runs, options);
+    return detail::plan_listed(batches, nullptr, options);
+}
+
+/// The same batches, which also know their pieces, tokens and targets.
+template <detail::integer_batches Batches>
+plan make_plan(Batches&& batches, column const& lengths, make_plan_options const& options) {
+    return detail::plan_listed(batches, &lengths, options);
 }
 
 } // namespace dataparallel

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/core/view.hpp>
+#include <dataparallel/core/detail/view.hpp>
 #include <dataparallel/plan/detail/plan_state.hpp>
 #include <dataparallel/plan/step_view.hpp>
 
@@ -17,7 +17,7 @@ class no_batches final : public batch_list {
 public:
     static plan_state state() {
         plan_state empty;
-        empty.list = std::make_shared<no_batches>();
+        empty.list = share<batch_list, no_batches>();
         empty.width_is_set = true;
         return empty;
     }
@@ -43,10 +43,10 @@ public:
         return {*state_, state_->kept_step(kept_before_ + k)};
     }
 
-    // For the library's own use. `start` is the number of the step that a resume began at.
+    // The rest is for the library's own use. `start` is the number of the step that a resume began at.
     explicit plan(detail::plan_state state, std::uint64_t start = 0) {
         state.count_steps();
-        state_ = std::make_shared<detail::plan_state const>(std::move(state));
+        state_ = detail::share<detail::plan_state>(std::move(state));
         start_at(start);
     }
     plan(plan const& whole, std::uint64_t start) : state_(whole.state_) { start_at(start); }
@@ -73,8 +73,9 @@ template <class Apply>
 struct plan_closure {
     Apply apply;
 
-    template <std::ranges::range Range>
-    friend auto operator|(Range&& input, plan_closure const& closure) {
+    template <class Range>
+        requires std::same_as<std::remove_cvref_t<Range>, plan> || std::ranges::range<Range>
+    [[nodiscard]] friend auto operator|(Range&& input, plan_closure const& closure) {
         constexpr bool is_plan = std::same_as<std::remove_cvref_t<Range>, plan>;
         static_assert(is_plan, "dataparallel: this takes a plan; put it after batch, bucket or pack, and before deal");
         if constexpr (is_plan) return closure.apply(input);
@@ -84,6 +85,14 @@ struct plan_closure {
 template <class Apply>
 plan_closure<Apply> pipe_from_plan(Apply apply) {
     return {std::move(apply)};
+}
+
+template <class Visit>
+void for_each_batch(plan const& input, Visit const& visit) {
+    for (std::uint64_t k = 0; k < input.size(); ++k) {
+        step_view const step = input[k];
+        for (std::uint64_t slot = 0; slot < step.size(); ++slot) visit(step[slot]);
+    }
 }
 
 /// For the adaptors that move batches between steps; `who` names one.

@@ -33,7 +33,7 @@ inline auto ramp(ramp_options const& options) {
         auto const grown = [&](std::uint64_t width, std::uint64_t times) {
             return std::min(full, width + increment * std::min(times, full));
         };
-        state.stages = {{.width = grown(start, options.steps_before / every)}};
+        state.stages.back().width = grown(start, options.steps_before / every);
         for (std::uint64_t steps = every - options.steps_before % every; state.stages.back().width < full;
              steps = every) {
             detail::stage const last = state.stages.back();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/core/view.hpp>
+#include <dataparallel/core/detail/view.hpp>
 #include <dataparallel/plan/batch_view.hpp>
 #include <dataparallel/plan/detail/plan_state.hpp>
 

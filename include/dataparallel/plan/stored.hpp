@@ -9,6 +9,9 @@
 #include <boost/interprocess/file_mapping.hpp>
 #include <boost/interprocess/mapped_region.hpp>
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
@@ -18,11 +21,23 @@
 
 namespace dataparallel {
 
+namespace detail::stored {
+
+/// Without it, a power cut after the rename could leave an empty file.
+inline std::error_code sync(std::filesystem::path const& file) {
+    int const number = ::open(file.c_str(), O_WRONLY | O_CLOEXEC);
+    int const problem = number < 0 || ::fsync(number) != 0 ? errno : 0;
+    if (number >= 0) ::close(number);
+    return {problem, std::generic_category()};
+}
+
+} // namespace detail::stored
+
 /// Writes a whole plan, which replaces `file` at once or not at all. Checkpoints suit the stored plan as they do this.
 /// Apply `mask_prompts`, `skip_steps` and `resume` after opening.
 inline void save_plan(plan const& whole, std::filesystem::path const& file) {
     detail::plan_state const& state = whole.state();
-    if (whole.start() != 0 || !state.skipped.empty() || state.context.prompts)
+    if (whole.start() != 0 || !state.skipped.empty() || state.context.has_prompts)
         detail::fail<config_error>("save_plan: the plan is resumed, or has skipped steps or prompts; save it without "
                                    "them, and apply them to what open_plan returns");
     std::random_device random;
@@ -37,6 +52,7 @@ inline void save_plan(plan const& whole, std::filesystem::path const& file) {
         if (out) detail::stored::write(state, out);
         if (out) out.close();
         if (!out) require({errno != 0 ? errno : EIO, std::generic_category()});
+        require(detail::stored::sync(partial));
         std::filesystem::rename(partial, file, problem);
         require(problem);
     } catch (...) {

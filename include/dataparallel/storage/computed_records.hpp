@@ -5,10 +5,10 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
-#include <variant>
 #include <vector>
 
 namespace dataparallel {
@@ -16,7 +16,7 @@ namespace dataparallel {
 struct computed_records_options {
     /// Stands for the file in origins and errors.
     std::string name = "computed";
-    /// About the memory of one record, which a loader counts against its `max_bytes`.
+    /// About the memory of one record, which a loader counts against its `max_bytes_ahead`.
     count record_bytes = 0;
 };
 
@@ -32,20 +32,20 @@ public:
 
     std::uint64_t size() const { return size_; }
     record_origin origin(index record) const { return {state_->options.name, record}; }
-    std::uint64_t bytes(record_run run) const { return run.count * state_->options.record_bytes; }
+    std::uint64_t bytes(record_run run) const { return run.size * state_->options.record_bytes; }
     record_run unit(index record) const { return {record, 1}; }
 
     auto read(record_run run) const {
-        if (run.first > size_ || run.count > size_ - run.first)
-            detail::fail<config_error>("computed_records: ", run.count, " records from ", run.first,
+        if (run.first > size_ || run.size > size_ - run.first)
+            detail::fail<config_error>("computed_records: ", run.size, " records from ", run.first,
                                        " on were asked for, but there are ", size_);
         block result;
-        result.records.reserve(run.count);
+        result.records.reserve(run.size);
         for (index record = run.first; record < run.end(); ++record) {
             try {
-                result.records.emplace_back(std::in_place_index<0>, state_->compute(record));
+                result.records.push_back({state_->compute(record), nullptr});
             } catch (data_error const&) {
-                result.records.emplace_back(std::in_place_index<1>, std::current_exception());
+                result.records.push_back({std::nullopt, std::current_exception()});
             }
         }
         return result;
@@ -57,12 +57,18 @@ private:
         computed_records_options options;
     };
 
+    struct outcome {
+        std::optional<Record> record;
+        std::exception_ptr failure;
+    };
+
     struct block {
-        std::vector<std::variant<Record, std::exception_ptr>> records;
+        std::vector<outcome> records;
 
         Record const& operator[](std::size_t k) const {
-            if (records[k].index() == 1) std::rethrow_exception(std::get<1>(records[k]));
-            return std::get<0>(records[k]);
+            outcome const& found = records[k];
+            if (!found.record) std::rethrow_exception(found.failure);
+            return *found.record;
         }
     };
 

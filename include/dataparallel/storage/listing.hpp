@@ -14,7 +14,8 @@ struct list_files_options {
     std::string folder = {};                           ///< The root, if empty.
     std::string suffix = {};                           ///< Keeps the names that end in it, in either ASCII case.
     std::function<bool(file_info const&)> filter = {}; ///< Keeps the files for which it is true.
-    bool hidden = false; ///< Also keeps files and folders below `folder` whose names start with a dot.
+    /// Also keeps files and folders below `folder` whose names start with a dot.
+    bool include_hidden = false;
 };
 
 /// The chosen files below a folder, at any depth, sorted by the bytes of their names: the same list in whatever order
@@ -32,7 +33,8 @@ std::vector<file_info> list_files(S const& from, list_files_options const& optio
             detail::fail<storage_error>("list_files: the storage lists '", file.name, "' below '", prefix,
                                         "'; its names must be relative to the root, not to the folder");
         auto const below = std::string_view(file.name).substr(prefix.size());
-        if (!options.hidden && (below.starts_with('.') || below.find("/.") != std::string_view::npos)) return true;
+        if (!options.include_hidden && (below.starts_with('.') || below.find("/.") != std::string_view::npos))
+            return true;
         return !detail::has_suffix(below, options.suffix) || (options.filter && !options.filter(file));
     });
     if (files.empty())

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/core/detail/plain_vector.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 #include <dataparallel/storage/storage.hpp>
 
@@ -28,6 +29,7 @@ struct local_storage_options {
 /// The files below a folder of a mounted file system. Symbolic links are followed. It keeps no file open.
 class local_storage {
 public:
+    template <class = void>
     explicit local_storage(local_storage_options const& options) {
         if (options.root.empty()) detail::fail<config_error>("local_storage: root is empty; set it to a folder");
         std::error_code failure;
@@ -37,9 +39,10 @@ public:
     }
 
     /// Sorted by name.
+    template <class = void>
     std::vector<file_info> list(std::string_view folder) const {
         std::vector<file_info> files;
-        std::vector<identity> ancestors;
+        detail::plain_vector<identity> ancestors;
         walk(detail::folder_prefix(folder, who), false, ancestors, files);
         detail::sort_by_name(files);
         return files;
@@ -78,7 +81,10 @@ public:
 
 private:
     using status = struct ::stat;
-    using identity = std::pair<dev_t, ino_t>;
+    struct identity {
+        dev_t device;
+        ino_t inode;
+    };
     static constexpr std::string_view who = "local_storage";
 
     struct descriptor {
@@ -109,7 +115,8 @@ private:
 
     /// What cannot be reached is data that went missing, unless it `is_aside`: hidden, as editors' locks and other
     /// users' wastebaskets are, or the `lost+found` at the top of a disk.
-    void walk(std::string const& prefix, bool is_aside, std::vector<identity>& ancestors,
+    template <class = void>
+    void walk(std::string const& prefix, bool is_aside, detail::plain_vector<identity>& ancestors,
               std::vector<file_info>& files) const {
         auto const is_unreachable = [](int code) { return code == ENOENT || code == EACCES || code == ELOOP; };
         auto const close = [](DIR* open) { ::closedir(open); };
@@ -117,12 +124,13 @@ private:
         if (!folder && is_aside && is_unreachable(errno)) return;
         status found{};
         if (!folder || ::fstat(::dirfd(folder.get()), &found) != 0) refuse("list", prefix, errno);
-        if (std::ranges::count(ancestors, identity(found.st_dev, found.st_ino)) != 0) {
+        for (identity const& above : ancestors) {
+            if (above.device != found.st_dev || above.inode != found.st_ino) continue;
             if (is_aside) return;
             detail::fail<storage_error>(who, ": '", root_, prefix,
                                         "' links to a folder that holds it; remove the link");
         }
-        ancestors.emplace_back(found.st_dev, found.st_ino);
+        ancestors.push_back({found.st_dev, found.st_ino});
         while (true) {
             errno = 0;
             dirent const* const entry = ::readdir(folder.get());

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace dataparallel {
 
@@ -24,12 +25,12 @@ inline std::string to_string(record_origin const& origin) {
     return detail::message("record ", origin.record, " of '", origin.file, "'");
 }
 
-/// The records from `first` up to, but not including, `first + count`.
+/// The records from `first` up to, but not including, `first + size`.
 struct record_run {
     index first = 0;
-    std::uint64_t count = 0;
+    std::uint64_t size = 0;
 
-    constexpr index end() const { return first + count; }
+    constexpr index end() const { return first + size; }
     friend bool operator==(record_run const&, record_run const&) = default;
 };
 
@@ -62,5 +63,13 @@ using block_t = decltype(std::declval<S const&>().read(record_run{}));
 /// What `block[k]` gives: a view by value, or a reference.
 template <record_source S>
 using record_t = decltype(std::declval<block_t<S> const&>()[std::size_t{}]);
+
+/// The sizes of a source's units, such as a decoder's files, for `block_shuffle_options::block_sizes`.
+template <record_source Source>
+std::vector<std::uint64_t> unit_sizes(Source const& source) {
+    std::vector<std::uint64_t> sizes;
+    for (index record = 0; record < source.size(); record += sizes.back()) sizes.push_back(source.unit(record).size);
+    return sizes;
+}
 
 } // namespace dataparallel

@@ -73,13 +73,19 @@ public:
     /// Its number within the epoch, also after a resume.
     std::uint64_t number() const { return number_; }
 
-    // Counts for the whole job, without filler. Tokens and targets are 0 for a stream without lengths.
+    // Counts for the whole job, without filler. Tokens and targets throw `config_error` in a stream without lengths.
     std::uint64_t batches() const { return whole_.batches; }
     std::uint64_t samples() const { return whole_.samples; }
-    std::uint64_t tokens() const { return whole_.tokens; }
-    std::uint64_t targets() const { return whole_.targets; }
+    std::uint64_t tokens() const { return with_lengths().tokens; }
+    std::uint64_t targets() const { return with_lengths().targets; }
 
 private:
+    detail::step_share const& with_lengths() const {
+        if (!batches_.front().planned().has_lengths())
+            detail::fail<config_error>("this stream was made without lengths; give it a length function");
+        return whole_;
+    }
+
     std::uint64_t number_;
     detail::step_share whole_;
     std::vector<stream_batch<Record>> batches_;
@@ -116,7 +122,7 @@ public:
     /// error.
     stream_checkpoint checkpoint() const { return steps_->place(); }
 
-    /// The split in use: `parts` or `stride`. A job of one rank says `stride`.
+    /// The split in use: `parts` or `strided`. A job of one rank says `strided`.
     stream_split split() const { return steps_->split(); }
 
     stream_stats stats() const { return steps_->stats(); }
@@ -126,14 +132,14 @@ private:
     void start(any_communicator comm, stream_source<Record> source, length_function length, Batching const& batching,
                stream_options const& options) {
         std::uint64_t const parts = source.parts;
-        steps_ = std::make_unique<detail::lockstep>(std::move(comm), parts, options, [&] {
+        steps_ = std::make_unique<detail::lockstep<>>(std::move(comm), parts, options, [&] {
             auto planner = detail::batching_of(batching, length != nullptr);
             return std::pair(std::make_unique<detail::typed_mover<Record>>(std::move(source), std::move(length)),
                              std::move(planner));
         });
     }
 
-    std::unique_ptr<detail::lockstep> steps_;
+    std::unique_ptr<detail::lockstep<>> steps_;
 };
 
 template <class Record, class Length, detail::planner_options Batching>

@@ -11,7 +11,7 @@
 
 namespace dataparallel {
 
-/// Where one reader of a stream stands. It holds no records: a resume reads them again.
+/// For the library's own use: where one reader of a stream stands. It holds no records: a resume reads them again.
 struct stream_place {
     // Where to read from: the oldest record that may still be in the shuffle buffer.
     std::uint64_t part = 0;   ///< Among the reader's parts, in the sequence in which it reads them.
@@ -35,7 +35,7 @@ struct stream_checkpoint {
     std::uint64_t order_digest = 0;
     std::uint64_t options_digest = 0;
     std::uint64_t data_digest = 0;
-    /// One for each rank if they read different parts; else one for all.
+    /// For the library's own use: one for each rank if they read different parts; else one for all.
     std::vector<stream_place> places{};
 
     friend bool operator==(stream_checkpoint const&, stream_checkpoint const&) = default;
@@ -77,7 +77,8 @@ std::uint64_t visit_fields(stream_checkpoint& at, Visit const& visit) {
 } // namespace detail
 
 /// One line of ASCII text, to be stored with the model.
-inline std::string to_string(stream_checkpoint at) {
+template <class = void>
+std::string to_string(stream_checkpoint at) {
     std::string text = detail::message(detail::stream_checkpoint_magic, " version=", detail::stream_checkpoint_version);
     std::uint64_t const sum = detail::visit_fields(at, [&](std::string_view name, std::uint64_t value, int base) {
         text += detail::message(' ', name, '=', base == 10 ? std::to_string(value) : detail::to_hex(value));
@@ -86,21 +87,14 @@ inline std::string to_string(stream_checkpoint at) {
 }
 
 /// Throws `checkpoint_error` if the text is damaged, cut short or of a later version.
-inline stream_checkpoint parse_stream_checkpoint(std::string_view text) {
-    detail::checkpoint_reader reader(text);
-    if (reader.word() != detail::stream_checkpoint_magic)
-        detail::fail<checkpoint_error>("parse_stream_checkpoint: the text does not start with '",
-                                       detail::stream_checkpoint_magic,
-                                       "'; pass all that to_string(stream.checkpoint()) returned");
-    if (std::uint64_t const version = reader.field("version", 10); version != detail::stream_checkpoint_version)
-        detail::fail<checkpoint_error>("parse_stream_checkpoint: the format version is ", version,
-                                       " but this library reads ", detail::stream_checkpoint_version,
-                                       "; use the dataparallel that wrote it, or a later one");
+template <class = void>
+stream_checkpoint parse_stream_checkpoint(std::string_view text) {
+    detail::checkpoint_reader<> reader(text, "parse_stream_checkpoint");
+    reader.open(detail::stream_checkpoint_magic, detail::stream_checkpoint_version);
     stream_checkpoint at;
     std::uint64_t const sum = detail::visit_fields(
         at, [&](std::string_view name, std::uint64_t& value, int base) { value = reader.field(name, base); });
-    if (reader.field("check", 16) != sum) reader.refuse("damaged", ": its checksum does not match");
-    if (!reader.word().empty()) reader.refuse("damaged", ": more follows its checksum");
+    reader.close(sum);
     return at;
 }
 

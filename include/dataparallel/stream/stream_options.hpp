@@ -23,13 +23,13 @@ struct stream_source {
 };
 
 enum class stream_split {
-    /// `parts` if the parts and `batches_per_step` are both multiples of the ranks; else `stride`. A resume keeps the
+    /// `parts` if the parts and `batches_per_step` are both multiples of the ranks; else `strided`. A resume keeps the
     /// split of its checkpoint.
     automatic,
     /// Each rank reads every ranks-th part. Lockstep costs a small collective a step, and a resume needs as many ranks.
     parts,
     /// Each rank reads everything and keeps every ranks-th batch of a step. Steps do not depend on the ranks.
-    stride
+    strided
 };
 
 struct stream_options {
@@ -41,7 +41,7 @@ struct stream_options {
     /// Where to go on from.
     std::optional<stream_checkpoint> resume{};
     /// Any text that identifies the data, such as its version. It enters checkpoints.
-    std::string data{};
+    std::string data_identity{};
 };
 
 /// Where a stream's record comes from.
@@ -52,7 +52,7 @@ struct stream_origin {
     friend bool operator==(stream_origin const&, stream_origin const&) = default;
 };
 
-/// What this rank has done since the stream was made. Under `stride`, all but the first three are of the whole job.
+/// What this rank has done since the stream was made. Under `strided`, all but the first three are of the whole job.
 struct stream_stats {
     std::uint64_t steps = 0;
     std::uint64_t samples = 0; ///< Delivered, without filler. Each piece of a split record counts.

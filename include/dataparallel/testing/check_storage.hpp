@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/core/digest.hpp>
+#include <dataparallel/core/detail/digest.hpp>
 #include <dataparallel/storage/any_storage.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 

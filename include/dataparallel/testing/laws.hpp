@@ -23,7 +23,7 @@ struct check_laws_options {
     count max_tokens = no_limit;
     count max_samples = no_limit;
     /// The numbers of ranks to deal to. Only 1 is tried where `batches_per_step` is not set.
-    std::vector<count> ranks{1, 2, 3, 8};
+    std::vector<count> rank_counts{1, 2, 3, 8};
 };
 
 } // namespace dataparallel::testing
@@ -177,7 +177,7 @@ inline void check_laws(plan const& whole, order const& samples, check_laws_optio
         detail::fail<config_error>("check_laws: max_tokens is set but there are no lengths; pass them in the options");
     detail::check_exactly_once(whole, samples, options.lengths);
     detail::check_budgets(whole, options);
-    for (count const ranks : options.ranks)
+    for (count const ranks : options.rank_counts)
         if (ranks == 1 || whole.state().width_is_set) detail::check_dealing(whole, ranks);
 }
 

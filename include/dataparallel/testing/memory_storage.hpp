@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/core/count.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 #include <dataparallel/storage/storage.hpp>
 
@@ -54,7 +55,7 @@ public:
     }
 
     /// Makes the next `times` reads of `name` throw `storage_error`; 0 mends it.
-    void fail_reads(std::string_view name, std::uint64_t times = ~std::uint64_t{0}) {
+    void fail_reads(std::string_view name, count times = no_limit) {
         std::scoped_lock const lock(state_->mutex);
         find(name)->second.faults = times;
     }

@@ -14,7 +14,7 @@
 
 namespace dataparallel {
 
-struct torch_options {
+struct torch_communicator_options {
     /// Where the group wants its tensors: the CPU for Gloo, and this rank's GPU for NCCL.
     c10::Device device = c10::kCPU;
     /// The longest wait in one exchange; by default the group's own.
@@ -29,7 +29,7 @@ public:
 
     /// From a back end, such as a `c10d::ProcessGroupGloo`.
     template <std::derived_from<c10d::Backend> Backend>
-    explicit torch_communicator(c10::intrusive_ptr<Backend> group, torch_options const& options = {})
+    explicit torch_communicator(c10::intrusive_ptr<Backend> group, torch_communicator_options const& options = {})
         : group_(std::move(group)), options_(options) {
         if (!group_) detail::fail<config_error>("torch: the process group is null; pass one that has this rank");
         if (options.timeout && options.timeout->count() <= 0)
@@ -39,13 +39,14 @@ public:
 
     /// From the back end that `group` has for the device.
     template <std::derived_from<c10d::ProcessGroup> Group>
-    explicit torch_communicator(c10::intrusive_ptr<Group> const& group, torch_options const& options = {})
+    explicit torch_communicator(c10::intrusive_ptr<Group> const& group, torch_communicator_options const& options = {})
         : torch_communicator(backend_of(group.get(), options.device), options) {}
 
     int rank() const { return group_->getRank(); }
     int size() const { return group_->getSize(); }
     c10::intrusive_ptr<c10d::Backend> const& native_handle() const { return group_; }
-    torch_options const& options() const { return options_; }
+    /// For the library's own use.
+    torch_communicator_options const& options() const { return options_; }
 
     void all_gather(std::span<std::byte const> mine, std::span<std::byte> all) {
         detail::check_gather_room(mine, all, size());
@@ -61,7 +62,7 @@ public:
 
     // The refinements. Use them through the free functions, which check their arguments.
 
-    bool set_patient(bool patient) { return std::exchange(patient_, patient); }
+    bool suspend_deadline(bool patient) { return std::exchange(patient_, patient); }
 
     void broadcast(std::span<std::byte> data, int root) {
         exchange("broadcast", [&] {
@@ -96,8 +97,8 @@ private:
 
     /// Signed and unsigned sums have the same bits.
     static at::ScalarType summed_as(number_type type) {
-        if (type == number_type::f32) return at::kFloat;
-        if (type == number_type::f64) return at::kDouble;
+        if (type == number_type::float32) return at::kFloat;
+        if (type == number_type::float64) return at::kDouble;
         return detail::size_of(type) == 4 ? at::kInt : at::kLong;
     }
 
@@ -143,7 +144,7 @@ private:
     }
 
     c10::intrusive_ptr<c10d::Backend> group_;
-    torch_options options_;
+    torch_communicator_options options_;
     std::string broken_;
     bool patient_ = false;
 };

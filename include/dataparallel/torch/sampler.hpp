@@ -15,7 +15,7 @@ namespace dataparallel {
 /// names it as its `BatchRequest` also learns the batch's pieces, whether it is filler, and its step.
 class torch_request {
 public:
-    /// Batch `slot` of this rank's step `mine[position]`.
+    /// For the library's own use: batch `slot` of this rank's step `mine[position]`.
     torch_request(dealt_view mine, std::uint64_t position, std::uint64_t slot)
         : mine_(std::move(mine)), step_(mine_[position]), batch_(step_[slot]), slot_(slot), samples_(batch_.size()) {
         fill(batch_, 0, samples_);
@@ -47,7 +47,7 @@ public:
 
     explicit torch_sampler(dealt_view mine) : mine_(std::move(mine)) {}
     /// For a job of one rank.
-    explicit torch_sampler(plan const& whole) : mine_(whole, {}) {}
+    explicit torch_sampler(plan const& whole) : mine_(whole | deal({})) {}
 
     /// Starts the same plan again. Another epoch takes another plan, and so another sampler.
     void reset() { position_ = slot_ = 0; }

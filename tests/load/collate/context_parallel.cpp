@@ -14,13 +14,13 @@ ints slot_numbers(std::size_t slots) {
     return numbers;
 }
 
-ints slots_of(std::size_t slots, dp::cp_bounds bounds, dp::data_shard cp, dp::cp_split split) {
+ints slots_of(std::size_t slots, dp::cp_bounds bounds, dp::cp_shard cp, dp::cp_split split) {
     ints mine(slots);
     mine.resize(dp::cp_slice(slot_numbers(slots), bounds, mine, cp, split).size());
     return mine;
 }
 
-batch32 sliced(batch32 const& whole, dp::data_shard cp, dp::cp_options const& options = {}) {
+batch32 sliced(batch32 const& whole, dp::cp_shard cp, dp::cp_options const& options = {}) {
     batch32 slice;
     dp::cp_slice(whole, slice, cp, options);
     return slice;
@@ -104,7 +104,7 @@ TEST_CASE("slices are disjoint, their inverse restores the whole, and zigzag eve
 }
 
 TEST_CASE("slicing refuses what does not divide or fit") {
-    constexpr dp::data_shard cp{.rank = 0, .ranks = 2};
+    constexpr dp::cp_shard cp{.rank = 0, .ranks = 2};
     auto whole = collated(counting({4, 6}), {.layout = dp::batch_layout::packed});
     CHECK_THROWS_WITH(sliced(whole, cp), says("at slot 4 has 6 slots") && says("4 equal") && says("multiple_of"));
     CHECK_THROWS_WITH(sliced(whole, {.rank = 2, .ranks = 2}), says("rank is 2"));

@@ -41,7 +41,7 @@ auto lookup_in(Corpus const& texts) {
 inline dp::plan one_batch(corpus const& texts, dp::batch_layout layout) {
     std::vector<std::vector<dp::index>> batches(1, std::vector<dp::index>(texts.size()));
     std::iota(batches[0].begin(), batches[0].end(), dp::index{0});
-    return dp::make_plan(batches, {.lengths = lengths_in(texts), .layout = layout});
+    return dp::make_plan(batches, lengths_in(texts), {.layout = layout});
 }
 
 inline batch32 collated(corpus const& texts, dp::collate_options const& options = {}) {

@@ -37,12 +37,12 @@ TEST_CASE("an owner's failure is thrown by its peers, and the group goes on") {
         std::string log;
         for (int call = 0; call < 3; ++call) {
             try {
-                group.next(item, [&](std::string& next) {
+                bool const has_item = group.next(item, [&](std::string& next) {
                     if (call == 1 && comm.rank() == 2) throw dp::data_error("bad record");
                     next = std::to_string(call);
                     return true;
                 });
-                log += item;
+                log += has_item ? item : "none";
             } catch (dp::data_error const& failure) {
                 log += '(' + std::string(failure.what()) + ')';
             }
@@ -59,10 +59,10 @@ TEST_CASE("sharing fails with a message where it could hang") {
             body(group, comm.rank());
         });
     };
-    auto const take = [](dp::sharing_group& group, auto item) { group.next(item, [](auto&) { return true; }); };
+    auto const take = [](dp::sharing_group& group, auto item) { return group.next(item, [](auto&) { return true; }); };
 
     auto const foreign = outcomes_of({.tp = 2}, 2, [](dp::sharing_group& group, int item) {
-        group.next(item, [](int&) -> bool { throw std::out_of_range("no such row"); });
+        return group.next(item, [](int&) -> bool { throw std::out_of_range("no such row"); });
     });
     CHECK_THROWS_AS(std::rethrow_exception(foreign[0].error), std::out_of_range);
     CHECK(foreign[1].message == "rank 0: no such row");

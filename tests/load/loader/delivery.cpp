@@ -43,10 +43,10 @@ TEST_CASE("a loader delivers what the plans say, whatever its threads and limits
         dp::loader_options const options{.rank = random.below(ranks),
                                          .ranks = ranks,
                                          .epochs = 2,
-                                         .threads = random.below(4),
+                                         .workers = random.below(4),
                                          .read_threads = 1 + random.below(2),
-                                         .max_batches = random.below(6),
-                                         .max_bytes = random.below(3000),
+                                         .max_batches_ahead = random.below(6),
+                                         .max_bytes_ahead = random.below(3000),
                                          .max_read_bytes = random.below(500),
                                          .max_gap_bytes = random.below(2) * 30};
         numbers const source{.records = size, .unit_size = 1 + random.below(2) * random.below(30)};
@@ -55,13 +55,13 @@ TEST_CASE("a loader delivers what the plans say, whatever its threads and limits
         REQUIRE(take(loader) == planned(plan_of, {options.rank, ranks}, 2));
         CHECK(loader.stats().reads == source.reads().size());
         CHECK(loader.stats().bytes == 10 * source.records_read());
-        CHECK(loader.stats().peak_bytes_ahead <= options.max_bytes.value());
+        CHECK(loader.stats().peak_bytes_ahead <= options.max_bytes_ahead.value());
         CHECK_FALSE(loader.next());
     }
 }
 
 TEST_CASE("a checkpoint counts what was taken, not what was fetched") {
-    dp::loader_options options{.max_batches = GENERATE(0, 1, 4)};
+    dp::loader_options options{.max_batches_ahead = GENERATE(0, 1, 4)};
     auto const restored = [&](number_loader const& loader) {
         options.resume = dp::parse_checkpoint(to_string(loader.checkpoint()));
         return load_numbers(in_sequence(20, 2), {20}, options);
@@ -91,7 +91,7 @@ TEST_CASE("three epochs of 4, cut at each of the 13 positions, equal the uninter
 
 TEST_CASE("a loader resumes on other ranks, from the last whole step") {
     auto const plan_of = always(dp::indices(24) | dp::batch({.size = 1, .batches_per_step = 4}));
-    auto before = load_numbers(plan_of, {24}, {.rank = 1, .ranks = 2, .data = "v1"});
+    auto before = load_numbers(plan_of, {24}, {.rank = 1, .ranks = 2, .data_identity = "v1"});
     for (auto const& batch : before) {
         CHECK(batch.ends_step == (batch.data[0] % 4 == 3));
         if (batch.data[0] == 9) break; // Two steps and a half.
@@ -99,14 +99,16 @@ TEST_CASE("a loader resumes on other ranks, from the last whole step") {
     for (int const ranks : {4, 3, 1}) {
         std::multimap<dp::index, std::uint64_t> step_of;
         for (int rank = 0; rank < ranks; ++rank)
-            for (auto const& batch : load_numbers(
-                     plan_of, {24}, {.rank = rank, .ranks = ranks, .resume = before.checkpoint(), .data = "v1"}))
+            for (auto const& batch :
+                 load_numbers(plan_of, {24},
+                              {.rank = rank, .ranks = ranks, .resume = before.checkpoint(), .data_identity = "v1"}))
                 if (!batch.batch.is_filler()) step_of.emplace(batch.data[0], batch.step.number());
         std::multimap<dp::index, std::uint64_t> expected;
         for (dp::index sample = 8; sample < 24; ++sample) expected.emplace(sample, sample / 4);
         CHECK(step_of == expected);
     }
-    CHECK_THROWS_WITH(load_numbers(plan_of, {24}, {.resume = before.checkpoint(), .data = "v2"}), says("identity"));
+    CHECK_THROWS_WITH(load_numbers(plan_of, {24}, {.resume = before.checkpoint(), .data_identity = "v2"}),
+                      says("identity"));
     CHECK_THROWS_WITH(load_numbers(in_sequence(23, 1), {24}, {.resume = before.checkpoint()}), says("24 to 23"));
 }
 
@@ -116,8 +118,8 @@ TEST_CASE("a sample's key depends on the epoch, and not on threads or ranks") {
         for (int rank = 0; rank < ranks; ++rank)
             for (auto const& batch :
                  load_numbers(always(dp::indices(30) | dp::batch({.size = 1, .batches_per_step = 3})), {30},
-                              {.rank = rank, .ranks = ranks, .epochs = 2, .threads = threads},
-                              [](dp::index, auto const& sample) { return sample.key(7); }))
+                              {.rank = rank, .ranks = ranks, .epochs = 2, .workers = threads},
+                              [](dp::index, auto const& sample) { return sample.sample_key(7); }))
                 found[{batch.epoch, batch.batch[0]}] = batch.data[0];
         return found;
     };
@@ -141,7 +143,7 @@ TEST_CASE("each worker has its own state, and the audit sees each sample in orde
             return mine.thread == std::this_thread::get_id() && mine.worker == sample.worker ? mine.worker : 99;
         },
         [](std::span<std::uint64_t> workers) { return std::make_unique<std::uint64_t>(workers[0]); },
-        {.rank = 1, .ranks = 2, .threads = 3, .on_sample = [&](auto const& report) { audit.push_back(report); }},
+        {.rank = 1, .ranks = 2, .workers = 3, .on_sample = [&](auto const& report) { audit.push_back(report); }},
         [&](std::uint64_t worker) { return ++made, state{worker}; });
     for (auto const& batch : loader) {
         CHECK(*batch.data < 3);

@@ -19,7 +19,7 @@ number_transform failing_at(std::vector<dp::index> samples) {
 } // namespace
 
 TEST_CASE("when item 3 throws in a worker, items 0, 1 and 2 arrive and then that error") {
-    auto loader = load_numbers(in_sequence(10, 1), {10}, {.threads = GENERATE(0, 1, 4)}, failing_at({3, 4}));
+    auto loader = load_numbers(in_sequence(10, 1), {10}, {.workers = GENERATE(0, 1, 4)}, failing_at({3, 4}));
     CHECK(take(loader, 3) == number_batches{{0}, {1}, {2}});
     CHECK_THROWS_WITH(loader.next(), says("sample 3") && says("record 3 of 'a.bin'") && says("not a picture"));
     try {
@@ -108,7 +108,7 @@ TEST_CASE("a loader is destroyed with its queue full, or at any other moment") {
     auto const blocks =
         always(dp::indices(1000) | dp::block_shuffle({.block_size = 3, .buffer_blocks = 9}) | dp::batch({.size = 5}));
     for (std::size_t taken = 0; taken < 40; ++taken) {
-        auto loader = load_numbers(blocks, source, {.epochs = dp::no_limit, .threads = 3});
+        auto loader = load_numbers(blocks, source, {.epochs = dp::no_limit, .workers = 3});
         take(loader, taken);
     }
     CHECK(source.records_in_memory() == 0);
@@ -120,7 +120,7 @@ TEST_CASE("a loader refuses what cannot work") {
     CHECK_THROWS_WITH(run({.ranks = 2}), says("batches_per_step"));
     CHECK_THROWS_WITH(run({.epochs = 0}), says("epochs is 0"));
     CHECK_THROWS_WITH(run({.resume = dp::checkpoint{.epoch = 1}}), says("starts in epoch 1"));
-    CHECK_THROWS_WITH(run({.threads = 100'000}), says("limit"));
+    CHECK_THROWS_WITH(run({.workers = 100'000}), says("limit"));
     CHECK_THROWS_WITH(run({.read_threads = 0}), says("read_threads is 0"));
     CHECK_THROWS_WITH(run({.memory = nullptr}), says("memory is null"));
     CHECK_THROWS_WITH(load_numbers({}, {4}), says("empty"));

@@ -108,11 +108,11 @@ TEST_CASE("a decoder's files are each decoded once in an epoch") {
 }
 
 TEST_CASE("prefetch is bounded in batches and in bytes") {
-    auto const [options, ahead] = GENERATE(table<dp::loader_options, std::uint64_t>({{{.max_batches = 0}, 0},
-                                                                                     {{.threads = 0}, 0},
-                                                                                     {{.max_batches = 5}, 5},
-                                                                                     {{.max_bytes = 250}, 3},
-                                                                                     {{.max_bytes = 0}, 1}}));
+    auto const [options, ahead] = GENERATE(table<dp::loader_options, std::uint64_t>({{{.max_batches_ahead = 0}, 0},
+                                                                                     {{.workers = 0}, 0},
+                                                                                     {{.max_batches_ahead = 5}, 5},
+                                                                                     {{.max_bytes_ahead = 250}, 3},
+                                                                                     {{.max_bytes_ahead = 0}, 1}}));
     numbers const source{1000};
     auto loader = load_numbers(in_sequence(1000, 10), source, options);
     for (std::uint64_t taken = 0; taken < 6; taken += take(loader, 3).size()) {
@@ -133,10 +133,10 @@ TEST_CASE("the next buffer is read while this one is used, also across epochs, a
     }
 }
 
-TEST_CASE("a buffer over max_bytes is read when it is needed, and batches are still made ahead") {
+TEST_CASE("a buffer over max_bytes_ahead is read when it is needed, and batches are still made ahead") {
     numbers const source{5000};
     std::atomic<int> transformed = 0;
-    auto loader = load_numbers(in_blocks(5000, 1, 10), source, {.max_batches = 4, .max_bytes = 5000},
+    auto loader = load_numbers(in_blocks(5000, 1, 10), source, {.max_batches_ahead = 4, .max_bytes_ahead = 5000},
                                [&](dp::index record, auto const&) { return ++transformed, record; });
     take(loader, 50);
     CHECK(eventually([&] { return transformed == 540; }));
@@ -147,7 +147,7 @@ TEST_CASE("a buffer over max_bytes is read when it is needed, and batches are st
 
 TEST_CASE("the time spent waiting is counted") {
     auto loader =
-        load_numbers(in_sequence(1, 1), {.records = 1, .on_read = [](auto) { let_it_run(); }}, {.threads = 0});
+        load_numbers(in_sequence(1, 1), {.records = 1, .on_read = [](auto) { let_it_run(); }}, {.workers = 0});
     take(loader);
     CHECK(loader.stats().waiting >= std::chrono::milliseconds(30));
 }

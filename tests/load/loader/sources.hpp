@@ -21,7 +21,7 @@ struct numbers {
         std::shared_ptr<dp::record_run> alive;
 
         dp::index operator[](std::size_t k) const {
-            if (k >= run.count) throw dp::config_error("a block was asked for a record that it lacks");
+            if (k >= run.size) throw dp::config_error("a block was asked for a record that it lacks");
             return run.first + k;
         }
     };
@@ -38,7 +38,7 @@ struct numbers {
 
     std::uint64_t size() const { return records; }
     dp::record_origin origin(dp::index record) const { return {record < 100 ? "a.bin" : "b.bin", record % 100}; }
-    std::uint64_t bytes(dp::record_run run) const { return 10 * run.count; }
+    std::uint64_t bytes(dp::record_run run) const { return 10 * run.size; }
     dp::record_run unit(dp::index record) const {
         dp::index const first = record - record % unit_size;
         return {first, std::min(unit_size, records - first)};
@@ -58,14 +58,14 @@ struct numbers {
     }
     std::uint64_t records_read() const {
         std::uint64_t total = 0;
-        for (auto const run : reads()) total += run.count;
+        for (auto const run : reads()) total += run.size;
         return total;
     }
     std::uint64_t records_in_memory() const {
         std::scoped_lock const lock(seen->mutex);
         std::uint64_t total = 0;
         for (auto const& held : seen->blocks)
-            if (auto const run = held.lock()) total += run->count;
+            if (auto const run = held.lock()) total += run->size;
         return total;
     }
 };

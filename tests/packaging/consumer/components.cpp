@@ -1,7 +1,7 @@
 // Uses what the components bring: Boost, xxHash, libcurl and MPI.
 
 #include <dataparallel/comm/detail/mpi_calls.hpp>
-#include <dataparallel/core/checksum.hpp>
+#include <dataparallel/core/detail/checksum.hpp>
 
 #include <boost/version.hpp>
 #include <curl/curl.h>

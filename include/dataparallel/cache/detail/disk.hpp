@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/core/checksum.hpp>
+#include <dataparallel/core/detail/checksum.hpp>
 #include <dataparallel/core/error.hpp>
 
 #include <fcntl.h>

@@ -181,9 +181,10 @@ private:
             auto const waited = std::chrono::duration_cast<std::chrono::milliseconds>(vigil::clock::now() - start);
             auto seen = look();
             if (seen.is_whole()) return std::move(seen.found);
-            if (waited >= options_.timeout)
-                fail<cache_error>("what another rank wrote has not shown here after ", options_.timeout.count(),
-                                  " ms: ", seen.fault, "; raise timeout if the file system is that slow");
+            if (waited >= options_.visibility_timeout)
+                fail<cache_error>("what another rank wrote has not shown here after ",
+                                  options_.visibility_timeout.count(), " ms: ", seen.fault,
+                                  "; raise visibility_timeout if the file system is that slow");
             std::this_thread::sleep_for(pause);
         }
     }

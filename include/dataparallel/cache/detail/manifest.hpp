@@ -1,7 +1,7 @@
 #pragma once
 
 #include <dataparallel/cache/detail/disk.hpp>
-#include <dataparallel/core/digest.hpp>
+#include <dataparallel/core/detail/digest.hpp>
 
 #include <algorithm>
 #include <charconv>

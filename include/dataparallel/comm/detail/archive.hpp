@@ -2,7 +2,7 @@
 
 #include <dataparallel/comm/detail/combine.hpp>
 #include <dataparallel/core/count.hpp>
-#include <dataparallel/core/digest.hpp>
+#include <dataparallel/core/detail/digest.hpp>
 
 #include <algorithm>
 #include <optional>
@@ -116,6 +116,9 @@ void visit_members(Archive& archive, T& value) {
         std::apply(archive, value);
 }
 
+template <travels T>
+std::string encode(T const& value);
+
 /// Equal values give equal bytes. Every element takes a byte or more, so a reader can bound any length.
 class object_writer {
 public:
@@ -157,13 +160,9 @@ private:
             bytes.append(reinterpret_cast<char const*>(std::ranges::data(range)),
                          std::ranges::size(range) * sizeof(element_t<Range>));
         } else if constexpr (wire_of<Range>() == wire::unordered) {
-            std::vector<std::string> sorted;
-            for (auto const& element : range) {
-                object_writer one;
-                one.write<element_t<Range>>(element);
-                sorted.push_back(std::move(one.bytes));
-            }
-            std::ranges::sort(sorted);
+            std::vector<decltype(encode(std::declval<element_t<Range>>()))> sorted;
+            for (auto const& element : range) sorted.push_back(encode<element_t<Range>>(element));
+            std::sort(sorted.begin(), sorted.end());
             for (auto const& element : sorted) bytes += element;
         } else {
             for (auto const& element : range) write<element_t<Range>>(element);

@@ -14,13 +14,13 @@ concept number = std::is_arithmetic_v<T> && !std::same_as<std::remove_cv_t<T>, b
 template <number T>
 constexpr number_type number_type_of() {
     if constexpr (std::is_floating_point_v<T>)
-        return sizeof(T) == 4 ? number_type::f32 : number_type::f64;
+        return sizeof(T) == 4 ? number_type::float32 : number_type::float64;
     else
         return static_cast<number_type>(2 * std::countr_zero(sizeof(T)) + (std::is_signed_v<T> ? 0 : 1));
 }
 
 constexpr std::size_t size_of(number_type type) {
-    if (type >= number_type::f32) return type == number_type::f32 ? 4 : 8;
+    if (type >= number_type::float32) return type == number_type::float32 ? 4 : 8;
     return std::size_t{1} << (static_cast<unsigned>(type) / 2);
 }
 

@@ -33,13 +33,15 @@ using carried_errors =
     error_kinds<config_error, data_error, checkpoint_error, storage_error, cache_error, rank_lost, comm_error>;
 
 /// The failure's remoteness, its kind and its text; empty if there is none.
-inline std::string report_of(std::exception_ptr const& failure) {
+template <class = void>
+std::string report_of(std::exception_ptr const& failure) {
     if (!failure) return {};
     return message(static_cast<char>(remoteness_of(failure)), static_cast<char>(carried_errors::of(failure)),
                    what_of(failure));
 }
 
 /// One call of `run_together`.
+template <class = void>
 class joint_section {
 public:
     explicit joint_section(channel const& comm) : comm_(comm), outer_(innermost()) {
@@ -76,13 +78,15 @@ private:
             if (failure) std::rethrow_exception(failure);
             throw;
         }
-        auto const cause = std::ranges::min_element(
-            reports, {}, [](std::string const& report) { return report.size() < 2 ? 256 : int{report.front()}; });
-        if (cause->size() < 2) return;
-        auto const rank = static_cast<int>(cause - reports.begin());
-        auto const kind = static_cast<std::uint8_t>((*cause)[1]);
-        bool const is_shared = std::ranges::count(reports, *cause) == comm_.size;
-        auto const text = is_shared ? cause->substr(2) : message("rank ", rank, ": ", cause->substr(2));
+        auto const remoteness = [](std::string const& report) { return report.size() < 2 ? 256 : int{report.front()}; };
+        std::size_t rank = 0;
+        for (std::size_t other = 1; other < reports.size(); ++other)
+            if (remoteness(reports[other]) < remoteness(reports[rank])) rank = other;
+        std::string const& cause = reports[rank];
+        if (cause.size() < 2) return;
+        auto const kind = static_cast<std::uint8_t>(cause[1]);
+        bool const is_shared = std::count(reports.data(), reports.data() + reports.size(), cause) == comm_.size;
+        auto const text = is_shared ? cause.substr(2) : message("rank ", rank, ": ", cause.substr(2));
         if (!failure) carried_errors::raise(kind, text);
         try {
             std::rethrow_exception(failure);
@@ -99,9 +103,10 @@ private:
             try {
                 return gather_parcels(comm_, {.kind = collective::run_together, .signature = depth_}, mine);
             } catch (mismatch_error const& mismatch) {
-                bool const others_are_further_out = std::ranges::any_of(mismatch.calls, [&](auto const& call) {
-                    return call.kind == collective::run_together && call.signature < depth_;
-                });
+                bool const others_are_further_out =
+                    std::any_of(mismatch.calls.begin(), mismatch.calls.end(), [&](auto const& call) {
+                        return call.kind == collective::run_together && call.signature < depth_;
+                    });
                 if (others_are_further_out || attempt == most_attempts) throw;
             }
         }

@@ -12,6 +12,10 @@ struct parcel {
     bool failed = false; ///< `bytes` says why the sender could not encode its value
 };
 
+inline std::span<std::byte> writable_bytes(std::string& text) {
+    return {reinterpret_cast<std::byte*>(text.data()), text.size()};
+}
+
 /// A failure is sent in place of the value, so that every rank throws.
 template <class T>
 parcel parcel_of(T&& value) {
@@ -37,7 +41,7 @@ struct waybill {
     }
 
     /// Nothing is allocated for a length that was damaged on its way.
-    static waybill from(meeting const& met, std::size_t rank) {
+    static waybill from(meeting<> const& met, std::size_t rank) {
         constexpr std::uint64_t max_length = std::uint64_t{1} << 40;
         auto const read = met.read<waybill>(rank);
         if (read.check != read.right_check() || read.length > max_length)
@@ -49,7 +53,7 @@ struct waybill {
     bool is_whole() const { return length <= start.size(); }
     std::uint16_t right_check() const { return static_cast<std::uint16_t>(digest_of(length, failed)); }
 };
-static_assert(sizeof(waybill) == meeting::max_note);
+static_assert(sizeof(waybill) == meeting<>::max_note);
 
 [[noreturn]] inline void fail_to_send(collective_call const& call, std::size_t rank, std::string_view why) {
     fail<comm_error>(name_of(call.kind), ": rank ", rank, " could not serialize its value: ", why);
@@ -61,11 +65,11 @@ void broadcast_uneven(channel const& comm, collective_call const& call, std::spa
                       MakeRoom const& make_room) {
     bool const sending = comm.rank == call.root;
     std::string_view const text(reinterpret_cast<char const*>(bytes.data()), sending ? bytes.size() : 0);
-    meeting const met(comm, call, bytes_of(waybill::of(text, failed)));
+    meeting<> const met(comm, call, bytes_of(waybill::of(text, failed)));
     check_root(comm, call);
     auto const bill = waybill::from(met, static_cast<std::size_t>(call.root));
     std::string why(bill.failed != 0 && !sending ? bill.length : 0, '\0');
-    if (!sending) bytes = bill.failed != 0 ? std::as_writable_bytes(std::span(why)) : make_room(bill.length);
+    if (!sending) bytes = bill.failed != 0 ? writable_bytes(why) : make_room(bill.length);
     if (bytes.size() != bill.length)
         fail<comm_error>("the message from rank ", call.root, " is corrupt: its length is ", bill.length, " bytes");
     if (bill.is_whole())
@@ -76,8 +80,9 @@ void broadcast_uneven(channel const& comm, collective_call const& call, std::spa
 }
 
 /// Returns the root's bytes on every rank.
-inline std::string broadcast_parcel(channel const& comm, collective_call const& call, parcel sent) {
-    auto const room = [&] { return std::as_writable_bytes(std::span(sent.bytes)); };
+template <class = void>
+std::string broadcast_parcel(channel const& comm, collective_call const& call, parcel sent) {
+    auto const room = [&] { return writable_bytes(sent.bytes); };
     broadcast_uneven(comm, call, room(), sent.failed, [&](std::size_t length) {
         sent.bytes.resize(length);
         return room();
@@ -86,13 +91,15 @@ inline std::string broadcast_parcel(channel const& comm, collective_call const& 
 }
 
 /// Returns every rank's bytes; for a `gather`, on the root only.
-inline std::vector<std::string> gather_parcels(channel const& comm, collective_call const& call, parcel const& mine) {
-    meeting const met(comm, call, bytes_of(waybill::of(mine.bytes, mine.failed)));
+template <class = void>
+std::vector<std::string> gather_parcels(channel const& comm, collective_call const& call, parcel const& mine) {
+    meeting<> const met(comm, call, bytes_of(waybill::of(mine.bytes, mine.failed)));
     check_root(comm, call);
-    std::vector<waybill> bills;
+    plain_vector<waybill> bills;
     bills.reserve(comm.ranks());
     for (std::size_t rank = 0; rank < comm.ranks(); ++rank) bills.push_back(waybill::from(met, rank));
-    auto const failed = std::ranges::find_if(bills, [](waybill const& bill) { return bill.failed != 0; });
+    waybill const* const failed =
+        std::find_if(bills.begin(), bills.end(), [](waybill const& bill) { return bill.failed != 0; });
     bool const to_all = call.kind != collective::gather || failed != bills.end();
     bool const native_gather = !to_all && comm.native->gather != nullptr;
 
@@ -101,17 +108,18 @@ inline std::vector<std::string> gather_parcels(channel const& comm, collective_c
         all[rank].reserve(bills[rank].length);
         all[rank].assign(bills[rank].start.data(), std::min(bills[rank].length, bills[rank].start.size()));
     }
-    std::size_t const longest = std::ranges::max(bills, {}, &waybill::length).length;
-    std::vector<std::byte> part;
-    std::vector<std::byte> parts;
+    std::size_t longest = 0;
+    for (waybill const& bill : bills) longest = std::max<std::size_t>(longest, bill.length);
+    plain_vector<std::byte> part;
+    plain_vector<std::byte> parts;
     for (std::size_t done = sizeof(waybill::start); done < longest; done += part.size()) {
         part.resize(std::min(longest - done, round_bytes(comm)));
         parts.resize(part.size() * (native_gather ? all.size() : comm.ranks()));
         if (done < mine.bytes.size()) mine.bytes.copy(reinterpret_cast<char*>(part.data()), part.size(), done);
         if (native_gather)
-            comm.native->gather(comm.object, part, parts, call.root);
+            comm.native->gather(comm.object, {part.data(), part.size()}, {parts.data(), parts.size()}, call.root);
         else
-            comm.native->all_gather(comm.object, part, parts);
+            comm.native->all_gather(comm.object, {part.data(), part.size()}, {parts.data(), parts.size()});
         for (std::size_t rank = 0; rank < all.size(); ++rank)
             all[rank].append(reinterpret_cast<char const*>(parts.data() + rank * part.size()),
                              std::min(part.size(), bills[rank].length - all[rank].size()));

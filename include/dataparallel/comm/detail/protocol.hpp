@@ -4,6 +4,7 @@
 // error on every rank of any back end, and leaves them in step. A small payload rides in that same exchange.
 
 #include <dataparallel/comm/any_communicator.hpp>
+#include <dataparallel/comm/detail/under_way.hpp>
 #include <dataparallel/comm/detail/wording.hpp>
 
 #include <algorithm>
@@ -15,12 +16,14 @@
 namespace dataparallel::detail {
 
 /// The opening exchange of a collective.
+template <class = void>
 class meeting {
 public:
     static constexpr std::size_t max_note = 32;
 
     /// `note` has at most `max_note` bytes, and the same number on all ranks that make the same call.
     meeting(channel const& comm, collective_call const& call, std::span<std::byte const> note = {}) {
+        under_way const waiting(comm.object);
         if (comm.native->observe != nullptr) comm.native->observe(comm.object, call);
         if (comm.native->barrier != nullptr && comm.native->barrier(comm.object, token_of(call))) {
             stride_ = note.size();
@@ -65,7 +68,7 @@ private:
     }
 
     [[noreturn, gnu::cold, gnu::noinline]] static void refuse(std::byte const* all, std::size_t ranks) {
-        std::vector<collective_call> calls(ranks);
+        plain_vector<collective_call> calls(ranks);
         std::vector<std::string> texts;
         for (std::size_t rank = 0; rank < ranks; ++rank) {
             std::memcpy(&calls[rank], all + rank * envelope, sizeof(collective_call));
@@ -77,14 +80,14 @@ private:
     }
 
     std::array<std::byte, 16 * envelope> few_;
-    std::vector<std::byte> many_;
+    plain_vector<std::byte> many_;
     std::byte* notes_ = nullptr;
     std::size_t stride_ = envelope;
 };
 
 template <class T>
 std::span<std::byte const> bytes_of(T const& value) {
-    return std::as_bytes(std::span(&value, 1));
+    return {reinterpret_cast<std::byte const*>(&value), sizeof value};
 }
 
 /// Called after the meeting, when all ranks are known to have passed the same root and so all throw.
@@ -103,18 +106,19 @@ inline std::size_t round_bytes(channel const& comm) {
 /// Stands in for a missing refinement: gathers `data` part by part and calls `use(part, everyones_part)`.
 template <class Use>
 void gather_in_rounds(channel const& comm, std::span<std::byte> data, Use const& use) {
-    std::vector<std::byte> all;
+    plain_vector<std::byte> all;
     while (!data.empty()) {
         auto const part = data.first(std::min(data.size(), round_bytes(comm)));
         all.resize(part.size() * comm.ranks());
-        comm.native->all_gather(comm.object, part, all);
+        comm.native->all_gather(comm.object, part, {all.data(), all.size()});
         use(part, all.data());
         data = data.subspan(part.size());
     }
 }
 
 /// Ranks have agreed on the size and the root.
-inline void broadcast_agreed(channel const& comm, std::span<std::byte> data, int root) {
+template <class = void>
+void broadcast_agreed(channel const& comm, std::span<std::byte> data, int root) {
     if (data.empty()) return;
     if (comm.native->broadcast != nullptr) return comm.native->broadcast(comm.object, data, root);
     gather_in_rounds(comm, data, [&](std::span<std::byte> part, std::byte const* all) {
@@ -123,18 +127,19 @@ inline void broadcast_agreed(channel const& comm, std::span<std::byte> data, int
     });
 }
 
-inline void broadcast_bytes(channel const& comm, collective_call const& call, std::span<std::byte> data) {
-    bool const rides = data.size() <= meeting::max_note && comm.native->barrier == nullptr;
-    meeting const met(comm, call, rides ? data : std::span<std::byte>());
+template <class = void>
+void broadcast_bytes(channel const& comm, collective_call const& call, std::span<std::byte> data) {
+    bool const rides = data.size() <= meeting<>::max_note && comm.native->barrier == nullptr;
+    meeting<> const met(comm, call, rides ? data : std::span<std::byte>());
     check_root(comm, call);
     if (!rides) return broadcast_agreed(comm, data, call.root);
     if (comm.rank != call.root) copy_bytes(data.data(), met.note_of(static_cast<std::size_t>(call.root)), data.size());
 }
 
-inline void reduce_bytes(channel const& comm, collective_call const& call, std::span<std::byte> data,
-                         reduction const& how) {
-    bool const rides = data.size() <= meeting::max_note && comm.native->barrier == nullptr;
-    meeting const met(comm, call, rides ? data : std::span<std::byte>());
+template <class = void>
+void reduce_bytes(channel const& comm, collective_call const& call, std::span<std::byte> data, reduction const& how) {
+    bool const rides = data.size() <= meeting<>::max_note && comm.native->barrier == nullptr;
+    meeting<> const met(comm, call, rides ? data : std::span<std::byte>());
     auto const fold = [&](std::span<std::byte> out, auto const& input_of) {
         if (comm.size > 1) how.combine(out.data(), input_of(0), input_of(1), out.size());
         for (std::size_t rank = 2; rank < comm.ranks(); ++rank)

@@ -4,7 +4,7 @@
 
 #include <dataparallel/comm/detail/lifeline.hpp>
 #include <dataparallel/comm/detail/wording.hpp>
-#include <dataparallel/core/arithmetic.hpp>
+#include <dataparallel/core/detail/arithmetic.hpp>
 
 #include <boost/interprocess/mapped_region.hpp>
 #include <boost/interprocess/shared_memory_object.hpp>

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <dataparallel/comm/detail/combine.hpp>
-#include <dataparallel/core/digest.hpp>
+#include <dataparallel/core/detail/digest.hpp>
+#include <dataparallel/core/detail/plain_vector.hpp>
 #include <dataparallel/core/error.hpp>
 
 #include <algorithm>
-#include <array>
 #include <exception>
+#include <initializer_list>
 #include <string>
 #include <vector>
 
@@ -19,10 +20,10 @@ struct rank_lost : comm_error {
 
 /// Ranks entered different collectives, which is often the effect of one rank's failure too.
 struct mismatch_error : comm_error {
-    mismatch_error(std::string const& text, std::vector<collective_call> by_rank)
+    mismatch_error(std::string const& text, plain_vector<collective_call> by_rank)
         : comm_error(text), calls(std::move(by_rank)) {}
 
-    std::vector<collective_call> calls;
+    plain_vector<collective_call> calls;
 };
 
 inline std::string what_of(std::exception_ptr const& failure) {
@@ -51,7 +52,8 @@ inline int remoteness_of(std::exception_ptr const& failure) {
 }
 
 /// "rank 2", or "ranks 0, 1, 5-9". `ranks` ascends.
-inline std::string name_ranks(std::span<int const> ranks) {
+template <class Ranks>
+std::string name_ranks(Ranks const& ranks) {
     constexpr std::size_t longest = 80;
     std::string text = ranks.size() == 1 ? "rank " : "ranks ";
     for (std::size_t first = 0; first < ranks.size();) {
@@ -66,54 +68,58 @@ inline std::string name_ranks(std::span<int const> ranks) {
 }
 
 /// Says who did what, the fewest first: "rank 2 has 7; ranks 0, 1 have 5".
-inline std::string contrast(std::vector<std::string> const& by_rank, std::string_view one, std::string_view many) {
+template <class Text>
+std::string contrast(std::vector<Text> const& by_rank, std::string_view one, std::string_view many) {
     constexpr std::size_t most_parties = 6;
-    std::vector<std::vector<int>> parties;
-    std::size_t unlisted = 0;
-    auto const view_of = [&](std::vector<int> const& party) -> std::string const& {
-        return by_rank[static_cast<std::size_t>(party.front())];
+    struct party {
+        Text const* view;
+        plain_vector<int> ranks;
     };
+    std::vector<party> parties;
+    std::size_t unlisted = 0;
     for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
-        auto const same = std::ranges::find(parties, by_rank[rank], view_of);
+        auto same = std::ranges::find_if(parties, [&](party const& known) { return *known.view == by_rank[rank]; });
+        if (same == parties.end() && parties.size() < most_parties) same = parties.insert(same, {&by_rank[rank], {}});
         if (same != parties.end())
-            same->push_back(static_cast<int>(rank));
-        else if (parties.size() < most_parties)
-            parties.push_back({static_cast<int>(rank)});
+            same->ranks.push_back(static_cast<int>(rank));
         else
             ++unlisted;
     }
     std::string text;
     while (!parties.empty()) {
-        auto const fewest = std::ranges::min_element(parties, {}, [](auto const& party) { return party.size(); });
-        text += message(text.empty() ? "" : "; ", name_ranks(*fewest), ' ', fewest->size() == 1 ? one : many, ' ',
-                        view_of(*fewest));
+        auto const fewest =
+            std::ranges::min_element(parties, {}, [](party const& one_of) { return one_of.ranks.size(); });
+        text += message(text.empty() ? "" : "; ", name_ranks(fewest->ranks), ' ',
+                        fewest->ranks.size() == 1 ? one : many, ' ', *fewest->view);
         parties.erase(fewest);
     }
     return unlisted == 0 ? text : message(text, "; ", unlisted, " more differ from all of these");
 }
 
 /// The values may come from a damaged message.
-template <class Enum, std::size_t N>
-std::string_view name_in(std::array<std::string_view, N> const& names, Enum value) {
-    return static_cast<std::size_t>(value) < N ? names[static_cast<std::size_t>(value)] : "something unknown";
+template <class Enum>
+char const* name_in(std::initializer_list<char const*> names, Enum value) {
+    auto const place = static_cast<std::size_t>(value);
+    return place < names.size() ? names.begin()[place] : "something unknown";
 }
 
 inline std::string_view name_of(collective kind) {
-    return name_in<collective, 8>(
+    return name_in(
         {"barrier", "broadcast", "gather", "all_gather", "all_reduce", "subgroup", "check_agreement", "run_together"},
         kind);
 }
 
 /// Tells apart any two calls that differ.
-inline std::string describe(collective_call const& call) {
+template <class = void>
+std::string describe(collective_call const& call) {
     std::string text(name_of(call.kind));
     if (call.kind == collective::run_together) return message("the end of ", text, " at depth ", call.signature);
     if (call.kind == collective::all_reduce) {
-        text += message(" (", name_in<op, 4>({"sum", "mean", "min", "max"}, call.op), " of ", call.elements, ' ',
-                        name_in<number_type, 10>({"int8", "uint8", "int16", "uint16", "int32", "uint32", "int64",
-                                                  "uint64", "float", "double"},
-                                                 call.type),
-                        ')');
+        text += message(
+            " (", name_in({"sum", "mean", "min", "max"}, call.op), " of ", call.elements, ' ',
+            name_in({"int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float", "double"},
+                    call.type),
+            ')');
     } else if (call.elements != 0) {
         text += message(" of ", call.elements, " elements");
     }

@@ -31,13 +31,14 @@ inline std::string_view as_text(std::span<std::byte const> bytes) {
 }
 
 /// What all blocks share: their run, and which of its records are bad.
+template <class = void>
 class block_base {
 public:
-    block_base(std::shared_ptr<file_table const> table, record_run run) : table_(std::move(table)), run_(run) {
+    block_base(std::shared_ptr<file_table<> const> table, record_run run) : table_(std::move(table)), run_(run) {
         table_->require(run);
     }
 
-    std::size_t size() const { return run_.count; }
+    std::size_t size() const { return run_.size; }
 
     /// Marks `count` records from `place` as bad, if there is a reason. Places ascend from call to call.
     bool reject(std::uint64_t place, std::uint64_t count, std::string reason) {
@@ -48,7 +49,7 @@ public:
 
 protected:
     void require_good(std::size_t k) const {
-        if (k >= run_.count || !faults_.empty()) [[unlikely]]
+        if (k >= run_.size || !faults_.empty()) [[unlikely]]
             look_for_fault(k);
     }
 
@@ -60,23 +61,23 @@ private:
     };
 
     void look_for_fault(std::size_t k) const {
-        if (k >= run_.count) fail<config_error>(table_->who(), ": a block of ", run_.count, " has no record ", k);
+        if (k >= run_.size) fail<config_error>(table_->who(), ": a block of ", run_.size, " has no record ", k);
         auto const next = std::ranges::upper_bound(faults_, k, {}, &fault::end);
         if (next != faults_.end() && next->first <= k)
             fail<data_error>(table_->who(), ": ", to_string(table_->origin(run_.first + k)), ": ", next->reason);
     }
 
-    std::shared_ptr<file_table const> table_;
+    std::shared_ptr<file_table<> const> table_;
     record_run run_;
     std::vector<fault> faults_;
 };
 
 /// A block whose records are views of one buffer of `T`.
 template <class View, class T = std::byte>
-class view_block : public block_base {
+class view_block : public block_base<> {
 public:
-    view_block(std::shared_ptr<file_table const> table, record_run run, std::size_t items)
-        : block_base(std::move(table), run), buffer_(items), views_(run.count) {}
+    view_block(std::shared_ptr<file_table<> const> table, record_run run, std::size_t items)
+        : block_base<>(std::move(table), run), buffer_(items), views_(run.size) {}
 
     View operator[](std::size_t k) const {
         require_good(k);

@@ -1,7 +1,9 @@
 #pragma once
 
-#include <dataparallel/core/arithmetic.hpp>
-#include <dataparallel/core/digest.hpp>
+#include <dataparallel/core/detail/arithmetic.hpp>
+#include <dataparallel/core/detail/digest.hpp>
+#include <dataparallel/core/detail/plain_vector.hpp>
+#include <dataparallel/core/detail/search.hpp>
 #include <dataparallel/storage/any_storage.hpp>
 #include <dataparallel/storage/records.hpp>
 
@@ -19,20 +21,17 @@ namespace dataparallel::detail {
 
 inline constexpr std::uint64_t default_max_record_bytes = std::uint64_t{1} << 30;
 
-/// The last `k` with `starts[k] <= position`.
-inline std::size_t segment_of(std::span<std::uint64_t const> starts, std::uint64_t position) {
-    return static_cast<std::size_t>(std::ranges::upper_bound(starts, position) - starts.begin()) - 1;
-}
-
 /// Where each file would start if they were joined, and then their total size.
-inline std::vector<std::uint64_t> joined_offsets(std::vector<file_info> const& files) {
+template <class = void>
+std::vector<std::uint64_t> joined_offsets(std::vector<file_info> const& files) {
     std::vector<std::uint64_t> offsets{0};
     for (auto const& file : files) offsets.push_back(checked_add(offsets.back(), file.size, "the size of the files"));
     return offsets;
 }
 
 /// What is the same in every copy of the files: names and sizes.
-inline std::uint64_t listing_digest(std::vector<file_info> const& files) {
+template <class = void>
+std::uint64_t listing_digest(std::vector<file_info> const& files) {
     digest all;
     for (auto const& file : files) all.add(file.name).add(file.size);
     return all.value();
@@ -47,6 +46,7 @@ struct file_piece {
 };
 
 /// What every format knows: its storage, its files and the number of records in each.
+template <class = void>
 class file_table {
 public:
     /// `who` is a literal that starts every message.
@@ -62,8 +62,8 @@ public:
     record_run records_of(std::size_t file) const { return {firsts_[file], firsts_[file + 1] - firsts_[file]}; }
 
     void require(record_run run) const {
-        if (run.first > size() || run.count > size() - run.first)
-            fail<data_error>(who_, ": a run of ", run.count, " from record ", run.first, " does not lie within the ",
+        if (run.first > size() || run.size > size() - run.first)
+            fail<data_error>(who_, ": a run of ", run.size, " from record ", run.first, " does not lie within the ",
                              size(), " records; plan over size() of them");
     }
 
@@ -108,8 +108,6 @@ public:
             fail<data_error>(who_, ": '", file.name, "': ", reason);
     }
 
-    any_storage const& storage() const { return storage_; }
-
 private:
     static std::string gone(missing_file_error const& failure) {
         return message("the file is gone since it was listed (", failure.what(), ")");
@@ -131,7 +129,7 @@ private:
     std::string_view who_;
     any_storage storage_;
     std::vector<file_info> files_;
-    std::vector<std::uint64_t> firsts_{0};
+    plain_vector<std::uint64_t> firsts_ = plain_vector<std::uint64_t>(1);
     bool detect_changes_;
 };
 

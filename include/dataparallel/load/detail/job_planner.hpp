@@ -37,7 +37,7 @@ struct shelf {
     shared_block const* find(index record) const {
         if (blocks.empty()) return nullptr;
         shared_block const* const block = blocks[last_not_above(firsts, record)].get();
-        return record - block->run.first < block->run.count ? block : nullptr;
+        return record - block->run.first < block->run.size ? block : nullptr;
     }
 };
 
@@ -87,7 +87,7 @@ public:
             fail<config_error>("loader: epochs is ", options.epochs, " but the run starts in epoch ", epoch,
                                "; set it to the epochs of the whole run");
         plan const whole = plan_of_(epoch);
-        open(epoch, options.resume ? whole | resume(*options.resume, {.data = options.data}) : whole);
+        open(epoch, options.resume ? whole | resume(*options.resume, {.data_identity = options.data_identity}) : whole);
     }
 
     std::shared_ptr<epoch_plan const> const& current() const { return current_; }
@@ -185,7 +185,7 @@ private:
         std::uint64_t bytes = 0;
         std::uint64_t records = 0;
         for (record_run const run : reads) {
-            std::weak_ptr<shared_block>& known = in_use_[{run.first, run.count}];
+            std::weak_ptr<shared_block>& known = in_use_[{run.first, run.size}];
             std::shared_ptr<shared_block> block = known.lock();
             if (!block) {
                 known = block = std::make_shared<shared_block>(shared_block{run, source_->bytes(run)});
@@ -193,7 +193,7 @@ private:
             }
             if (latest->find(run.first) != block.get()) job.bytes += block->bytes;
             bytes += block->bytes;
-            records += run.count;
+            records += run.size;
             made->firsts.push_back(run.first);
             made->blocks.push_back(std::move(block));
         }

@@ -36,7 +36,8 @@ public:
     }
 
     checkpoint place() const {
-        return make_checkpoint(reached_->steps, {.epoch = reached_->epoch, .step = steps_done_, .data = options_.data});
+        return make_checkpoint(
+            reached_->steps, {.epoch = reached_->epoch, .step = steps_done_, .data_identity = options_.data_identity});
     }
 
     loader_stats stats() const {
@@ -53,8 +54,8 @@ private:
         check_shard({options.rank, options.ranks}, "loader");
         require_positive(options.epochs, "loader: epochs");
         require_positive(options.read_threads, "loader: read_threads");
-        if (options.threads > max_threads || options.read_threads > max_threads)
-            fail<config_error>("loader: threads is ", options.threads, " and read_threads is ", options.read_threads,
+        if (options.workers > max_threads || options.read_threads > max_threads)
+            fail<config_error>("loader: workers is ", options.workers, " and read_threads is ", options.read_threads,
                                "; the limit of each is ", max_threads);
         if (options.memory == nullptr) fail<config_error>("loader: memory is null; leave it unset for the heap");
         return options;

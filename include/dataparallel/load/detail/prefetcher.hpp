@@ -24,9 +24,9 @@ public:
     /// The maker and the options must outlive it.
     prefetcher(job_planner planner, batch_maker& maker, loader_options const& options)
         : planner_(std::move(planner)), maker_(&maker), options_(&options) {
-        if (options.threads == 0 || options.max_batches == 0) return;
+        if (options.workers == 0 || options.max_batches_ahead == 0) return;
         readers_ = std::make_unique<boost::asio::thread_pool>(options.read_threads.value());
-        workers_ = std::make_unique<boost::asio::thread_pool>(options.threads.value());
+        workers_ = std::make_unique<boost::asio::thread_pool>(options.workers.value());
         std::scoped_lock const lock(mutex_);
         announce();
     }
@@ -87,7 +87,7 @@ private:
     }
 
     bool can_make() {
-        if (started_ == queue_.size() || (workers_ && started_ >= options_->max_batches)) return false;
+        if (started_ == queue_.size() || (workers_ && started_ >= options_->max_batches_ahead)) return false;
         shelf* const needed = queue_[started_]->blocks.get();
         if (needed == nullptr) return true;
         while (needed->done < needed->blocks.size() && needed->blocks[needed->done]->done) ++needed->done;
@@ -98,17 +98,19 @@ private:
         if (planning_ || planned_all_) return false;
         if (queue_.empty()) return true;
         if (held_back_ && !fits(*held_back_)) return false;
-        return queue_.size() < options_->max_batches ||
+        return queue_.size() < options_->max_batches_ahead ||
                (queued_samples_ < queue_.back()->samples_ahead && queue_.size() < max_jobs_to_next_buffer);
     }
 
-    bool fits(load_job const& job) const { return queue_.empty() || job.bytes <= options_->max_bytes - bytes_ahead_; }
+    bool fits(load_job const& job) const {
+        return queue_.empty() || job.bytes <= options_->max_bytes_ahead - bytes_ahead_;
+    }
     bool has_work() { return !stopping_ && (can_make() || can_plan()); }
 
     /// Follows every change of state.
     void announce() {
         changes_.store(changes_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-        if (!workers_ || looking_ != 0 || awake_ == options_->threads || !has_work()) return;
+        if (!workers_ || looking_ != 0 || awake_ == options_->workers || !has_work()) return;
         boost::asio::post(*workers_, [this] { work(); });
         ++awake_;
         ++looking_;

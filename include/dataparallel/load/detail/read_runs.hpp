@@ -45,7 +45,7 @@ inline void require_record(index record, std::uint64_t records) {
 /// Sorts runs and drops each that lies within another. Then the last that starts at or before a record holds it.
 inline void sort_runs(std::vector<record_run>& runs) {
     auto const before = [](record_run a, record_run b) {
-        return a.first != b.first ? a.first < b.first : a.count > b.count;
+        return a.first != b.first ? a.first < b.first : a.size > b.size;
     };
     if (!std::ranges::is_sorted(runs, before)) std::ranges::sort(runs, before);
     index end = 0;
@@ -71,7 +71,7 @@ void merge_runs(std::vector<record_run>& runs, Source const& source, merge_rules
     std::size_t kept = 0;
     for (record_run const run : runs) {
         if (kept != 0 && joins(runs[kept - 1], run))
-            runs[kept - 1].count = run.end() - runs[kept - 1].first;
+            runs[kept - 1].size = run.end() - runs[kept - 1].first;
         else
             runs[kept++] = run;
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/core/arithmetic.hpp>
+#include <dataparallel/core/detail/arithmetic.hpp>
 #include <dataparallel/load/collate_options.hpp>
 #include <dataparallel/load/token_batch.hpp>
 

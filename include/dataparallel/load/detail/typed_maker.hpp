@@ -78,7 +78,7 @@ public:
           collate_(std::move(collate)),
           make_state_(std::move(make_state)),
           options_(&options),
-          desks_(std::max<std::uint64_t>(1, options.threads)) {}
+          desks_(std::max<std::uint64_t>(1, options.workers)) {}
 
     std::uint64_t size() const override { return source_.size(); }
     record_origin origin(index record) const override { return source_.origin(record); }
@@ -94,7 +94,7 @@ public:
         for (index const record : records) {
             require_record(record, known);
             record_run const around = source_.unit(record);
-            if (around.count == 1)
+            if (around.size == 1)
                 loose_bytes += source_.bytes(around);
             else if (units.empty() || units.back() != around)
                 units.push_back(around);

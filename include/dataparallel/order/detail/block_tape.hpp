@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/core/detail/search.hpp>
 #include <dataparallel/order/detail/buffered_source.hpp>
 #include <dataparallel/order/detail/permutation_family.hpp>
 
@@ -7,7 +8,6 @@
 #include <array>
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 namespace dataparallel::detail {
 
@@ -56,7 +56,7 @@ private:
     };
 
     std::array<permutation_family, 2> families_;
-    std::vector<stratum> turns_;
+    plain_vector<stratum> turns_;
     index slot_of_last_ = 0;
 };
 
@@ -73,7 +73,7 @@ public:
           gap_at_((sequence_.slot_of_last() + 1) * block_size - gap_) {}
 
     /// Block b holds the samples from `starts[b]` up to `starts[b + 1]`.
-    block_tape(block_sequence sequence, std::vector<index> starts)
+    block_tape(block_sequence sequence, plain_vector<index> starts)
         : sequence_(std::move(sequence)), starts_(std::move(starts)), places_(starts_.size()) {
         for (index slot = 0; slot + 1 < starts_.size(); ++slot) {
             index const block = sequence_[slot];
@@ -83,7 +83,7 @@ public:
 
     index slot_at(index place) const {
         if (block_size_ != 0) return padded(place) / block_size_;
-        return static_cast<index>(std::ranges::upper_bound(places_, place) - places_.begin()) - 1;
+        return segment_of(places_, place);
     }
 
     /// Where a slot begins; for the number of slots, where the tape ends.
@@ -134,8 +134,8 @@ private:
     std::uint64_t block_size_ = 0; // 0 where sizes are listed.
     std::uint64_t gap_ = 0;        // What the short block lacks.
     index gap_at_ = 0;             // Where it ends.
-    std::vector<index> starts_;
-    std::vector<index> places_;
+    plain_vector<index> starts_;
+    plain_vector<index> places_;
 };
 
 } // namespace dataparallel::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/core/arithmetic.hpp>
+#include <dataparallel/core/detail/arithmetic.hpp>
 #include <dataparallel/core/random.hpp>
 
 #include <algorithm>

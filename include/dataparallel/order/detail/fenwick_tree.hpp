@@ -1,9 +1,10 @@
 #pragma once
 
+#include <dataparallel/core/detail/plain_vector.hpp>
+
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 namespace dataparallel::detail {
 
@@ -12,8 +13,8 @@ class fenwick_tree {
 public:
     fenwick_tree() = default;
 
-    template <class Amounts>
-    explicit fenwick_tree(Amounts const& amounts) : sums_(amounts.size() + 1) {
+    template <class Amount>
+    fenwick_tree(Amount const* amounts, std::size_t size) : sums_(size + 1) {
         for (std::size_t node = 1; node < sums_.size(); ++node) {
             sums_[node] += amounts[node - 1];
             if (parent(node) < sums_.size()) sums_[parent(node)] += sums_[node];
@@ -35,7 +36,7 @@ public:
 private:
     static std::size_t parent(std::size_t node) { return node + (node & (0 - node)); }
 
-    std::vector<std::uint64_t> sums_;
+    plain_vector<std::uint64_t> sums_;
 };
 
 } // namespace dataparallel::detail

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/count.hpp>
-#include <dataparallel/core/digest.hpp>
+#include <dataparallel/core/detail/digest.hpp>
 #include <dataparallel/order/column.hpp>
 
 #include <algorithm>

@@ -6,7 +6,6 @@
 #include <bit>
 #include <cstdint>
 #include <limits>
-#include <span>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -46,17 +45,24 @@ exact_weight read_weight(Number value, std::string_view who, std::uint64_t numbe
     }
 }
 
+inline exact_weight read_weight(exact_weight value, std::string_view /*who*/, std::uint64_t /*number*/) {
+    return value;
+}
+
 /// The one rounding of weights: all are scaled by the power of two that gives the largest `bits` bits, and rounded to
 /// the nearest integer, halves up. A positive weight is at least 1. Throws if none is positive.
-inline std::vector<std::uint64_t> scale_weights(std::span<exact_weight const> weights, int bits, std::string_view who) {
+template <class Weights>
+std::vector<std::uint64_t> scale_weights(Weights const& weights, int bits, std::string_view who) {
     constexpr int none = std::numeric_limits<int>::min();
     int top = none;
-    for (auto const [mantissa, exponent] : weights)
-        if (mantissa != 0) top = std::max(top, static_cast<int>(std::bit_width(mantissa)) + exponent);
+    for (std::size_t k = 0; k < weights.size(); ++k)
+        if (auto const [mantissa, exponent] = read_weight(weights[k], who, k); mantissa != 0)
+            top = std::max(top, static_cast<int>(std::bit_width(mantissa)) + exponent);
     if (top == none) fail<config_error>(who, ": all ", weights.size(), " weights are 0; make at least one positive");
     std::vector<std::uint64_t> scaled;
     scaled.reserve(weights.size());
-    for (auto const [mantissa, exponent] : weights) {
+    for (std::size_t k = 0; k < weights.size(); ++k) {
+        auto const [mantissa, exponent] = read_weight(weights[k], who, k);
         int const shift = exponent - top + bits;
         if (mantissa == 0 || shift < -64)
             scaled.push_back(mantissa != 0 ? 1 : 0);
@@ -66,13 +72,6 @@ inline std::vector<std::uint64_t> scale_weights(std::span<exact_weight const> we
             scaled.push_back(std::max<std::uint64_t>(1, (mantissa >> (-shift - 1)) - (mantissa >> (-shift - 1)) / 2));
     }
     return scaled;
-}
-
-inline std::vector<std::uint64_t> scale_weights(std::span<double const> weights, int bits, std::string_view who) {
-    std::vector<exact_weight> exact;
-    exact.reserve(weights.size());
-    for (double const weight : weights) exact.push_back(read_weight(weight, who, exact.size()));
-    return scale_weights(exact, bits, who);
 }
 
 } // namespace dataparallel::detail

@@ -27,12 +27,13 @@ public:
     header answer(header const& request) {
         std::scoped_lock const lock(mutex_);
         if (auto const asker = ranks_.find(request.rank); asker != ranks_.end())
-            asker->second = {.finished = asker->second.finished || request.has(flag::finished)};
+            asker->second = {.finished = asker->second.finished || request.has(flag::finished),
+                             .in_collective = request.has(flag::in_collective)};
         header reply{.kind = kind::done, .flags = flag::finished};
         for (auto const& [rank, state] : ranks_) {
             if (state.silent_for > timeout_)
                 reply = {.kind = kind::unknown, .rank = rank};
-            else if (!state.finished)
+            else if (!state.finished && !state.in_collective)
                 return {.kind = kind::done};
         }
         return reply;
@@ -41,6 +42,7 @@ public:
 private:
     struct presence {
         bool finished = false;
+        bool in_collective = false;
         std::chrono::milliseconds silent_for{};
     };
 

@@ -3,7 +3,7 @@
 // Reads verify what they return, so the checksum must be faster than a copy. xxHash picks its
 // instructions when it is compiled, which on x86-64 means SSE2. This kernel gives its value for one full block.
 
-#include <dataparallel/core/checksum.hpp>
+#include <dataparallel/core/detail/checksum.hpp>
 
 #if defined(__x86_64__)
 #include <immintrin.h>

@@ -3,7 +3,7 @@
 // Objects are stored and sent as blocks with a checksum each. Only the final reader verifies them, so one check covers
 // the disk and the network, and a node sends a file without looking at it.
 
-#include <dataparallel/core/digest.hpp>
+#include <dataparallel/core/detail/digest.hpp>
 #include <dataparallel/peer/detail/block_checksum.hpp>
 
 #include <algorithm>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/comm/deadline.hpp>
 #include <dataparallel/peer/detail/background.hpp>
 #include <dataparallel/peer/detail/membership.hpp>
 #include <dataparallel/peer/detail/reader.hpp>
@@ -26,7 +27,7 @@ struct machinery {
           net(state, place.job()),
           published(place.job(), net, place.own_node()),
           objects(state, place.job(), place.table(), net, published, from),
-          presence(state, place.job(), net, place.own_node()) {
+          presence(state, place.job(), net, place.own_node(), comm) {
         // A wrong interface or a firewall would otherwise show only as a slow job.
         run_together(comm, [&] {
             auto const& job = place.job();
@@ -126,6 +127,7 @@ public:
         try {
             parts_->publisher.wait();
             parts_->presence.finish(comm_.size());
+            without_deadline const some_may_still_work(comm_);
             run_together(comm_, [&] { parts_->publisher.flush(); });
         } catch (...) {
             failure = std::current_exception();

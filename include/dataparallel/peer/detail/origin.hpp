@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/core/digest.hpp>
+#include <dataparallel/core/detail/digest.hpp>
 #include <dataparallel/peer/detail/context.hpp>
 #include <dataparallel/peer/detail/single_flight.hpp>
 #include <dataparallel/storage/any_storage.hpp>

@@ -2,7 +2,9 @@
 
 // A communicator cannot tell a rank with hours of work left from one that is stopped. The cache can, since a working
 // rank's threads answer. So ranks wait for one another here, and meet in the communicator once all have finished.
+// A rank that waits in the communicator already, as after a failure, counts as finished: only there can it be told.
 
+#include <dataparallel/comm/detail/under_way.hpp>
 #include <dataparallel/comm/detail/wording.hpp>
 #include <dataparallel/peer/detail/network.hpp>
 #include <dataparallel/peer/detail/node.hpp>
@@ -14,14 +16,18 @@ namespace dataparallel::detail::peer {
 
 class roll_call {
 public:
-    /// `own` is null unless this rank serves its node. If it does not, it shows the node that it is alive.
-    roll_call(context& shared, roster const& job, network& net, node* own)
+    /// `own` is null unless this rank serves its node. It keeps showing the node that this rank is alive.
+    roll_call(context& shared, roster const& job, network& net, node* own, any_communicator const& comm)
         : shared_(shared), job_(job), net_(net), own_(own) {
-        if (own != nullptr) return;
-        heartbeat_ = std::thread([this, ended = end_.get_future()] {
+        heartbeat_ = std::thread([this, watched = channel_of(comm).object, ended = end_.get_future()] {
             while (ended.wait_until(after(2 * shared_.beat())) == std::future_status::timeout) {
+                header sign = net_.greeting();
+                sign.flags = under_way::on(watched) ? flag::in_collective : 0;
                 try {
-                    net_.call(job_.mine, net_.greeting());
+                    if (own_ != nullptr)
+                        own_->answer(sign);
+                    else
+                        net_.call(job_.mine, sign);
                 } catch (std::exception const&) { // NOLINT(bugprone-empty-catch): the node may yet return
                 }
             }
@@ -32,7 +38,7 @@ public:
 
     ~roll_call() {
         end_.set_value();
-        if (heartbeat_.joinable()) heartbeat_.join();
+        heartbeat_.join();
     }
 
     /// Returns once all of the job's `ranks` have called it. Throws once the only ones that have not are lost.

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <map>
 #include <utility>
-#include <vector>
 
 namespace dataparallel::detail {
 
@@ -15,7 +14,7 @@ class best_fit {
 public:
     static packing solve(packing_problem const& problem) {
         best_fit solver(problem);
-        for (std::uint32_t kind = 0; kind < problem.classes.size(); ++kind) solver.place(kind);
+        for (std::uint32_t kind = 0; kind < problem.classes.size; ++kind) solver.place(kind);
         for (auto const& waiting : solver.open_) solver.finish(waiting.second);
         return std::move(solver.result_);
     }
@@ -66,14 +65,14 @@ private:
     }
 
     void keep(cohort_key const& key, cohort const& group) {
-        if (key.first >= problem_.classes.back().length && group.pieces < problem_.max_samples)
+        if (key.first >= problem_.classes.end()[-1].length && group.pieces < problem_.max_samples)
             open_.emplace(key, group);
         else
             finish(group);
     }
 
     void finish(cohort const& group) {
-        auto const first = static_cast<std::ptrdiff_t>(result_.entries.size());
+        std::size_t const first = result_.entries.size();
         for (std::uint32_t at = group.last_link; at != no_link; at = links_[at].before)
             result_.entries.push_back(links_[at].entry);
         std::reverse(result_.entries.begin() + first, result_.entries.end());
@@ -82,7 +81,7 @@ private:
 
     packing_problem problem_;
     std::map<cohort_key, cohort> open_;
-    std::vector<link> links_;
+    plain_vector<link> links_;
     std::uint64_t opened_ = 0;
     packing result_;
 };

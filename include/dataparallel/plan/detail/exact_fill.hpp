@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <numeric>
 #include <utility>
-#include <vector>
 
 namespace dataparallel::detail {
 
@@ -36,7 +35,7 @@ private:
     exact_fill(packing_problem const& problem, mode how)
         : problem_(problem),
           mode_(how),
-          end_(static_cast<std::uint32_t>(problem.classes.size()) + 1),
+          end_(static_cast<std::uint32_t>(problem.classes.size) + 1),
           left_(end_ + 1, 1),
           shorter_(end_ + 1),
           longer_(end_ + 1) {
@@ -45,7 +44,7 @@ private:
             pieces_ += left_[kind];
             tokens_ += uint128{length(kind)} * left_[kind];
         }
-        if (how == mode::mixed) by_count_ = fenwick_tree(std::span(left_).subspan(1, end_ - 1));
+        if (how == mode::mixed) by_count_ = fenwick_tree(left_.data() + 1, end_ - 1);
         std::iota(shorter_.begin(), shorter_.end(), 1U);
         std::iota(longer_.begin(), longer_.end(), ~0U);
     }
@@ -53,7 +52,7 @@ private:
     std::uint64_t length(std::uint32_t kind) const { return problem_.classes[kind - 1].length; }
 
     /// The first class from `kind` on, along `links`, that has pieces left.
-    std::uint32_t available(std::vector<std::uint32_t>& links, std::uint32_t kind) {
+    std::uint32_t available(plain_vector<std::uint32_t>& links, std::uint32_t kind) {
         std::uint32_t found = kind;
         while (left_[found] == 0) found = links[found];
         while (kind != found) kind = std::exchange(links[kind], found);
@@ -61,8 +60,8 @@ private:
     }
 
     std::uint32_t longest_within(std::uint64_t room) {
-        auto const fitting = std::ranges::partition_point(
-            problem_.classes, [room](length_class const& kind) { return kind.length > room; });
+        auto const fitting = std::partition_point(problem_.classes.begin(), problem_.classes.end(),
+                                                  [room](length_class const& kind) { return kind.length > room; });
         return available(shorter_, static_cast<std::uint32_t>(fitting - problem_.classes.begin()) + 1);
     }
 
@@ -72,7 +71,7 @@ private:
     }
 
     void take(std::uint32_t kind, std::uint64_t pieces) {
-        taken_.push_back({kind, static_cast<std::uint32_t>(pieces)});
+        taken_.push_back(std::uint64_t{kind} << 32 | pieces);
         use(kind, pieces);
         room_ -= pieces * length(kind);
         size_ += pieces;
@@ -122,7 +121,8 @@ private:
                 take(next, std::min<std::uint64_t>(left_[next], slots));
             } else if (length(next) == room_ || slots < 2 || room_ / 2 > length(next) || !close_with_pair()) {
                 // Stops a piece short of the end, to leave a gap that a pair may close.
-                std::uint64_t const most = std::min<std::uint64_t>({left_[next], slots, room_ / length(next) - 1});
+                std::uint64_t const most =
+                    std::min<std::uint64_t>(left_[next], std::min(slots, room_ / length(next) - 1));
                 take(next, std::max<std::uint64_t>(most, 1));
             }
         }
@@ -134,19 +134,20 @@ private:
         size_ = 0;
         fill_batch();
 
-        std::ranges::sort(taken_, {}, &packing::entry::kind); // Ties are merged, so their sequence does not matter.
-        std::size_t const first = result_.entries.size();
-        for (packing::entry const& entry : taken_) {
-            if (result_.entries.size() > first && result_.entries.back().kind == entry.kind - 1)
-                result_.entries.back().pieces += entry.pieces;
-            else
-                result_.entries.push_back({entry.kind - 1, entry.pieces});
+        std::sort(taken_.begin(), taken_.end());
+        plain_vector<packing::entry>& entries = result_.entries;
+        std::size_t const first = entries.size();
+        for (std::uint64_t const taken : taken_) {
+            auto const kind = static_cast<std::uint32_t>(taken >> 32) - 1;
+            if (entries.size() == first || entries.back().kind != kind) entries.push_back({kind, 0});
+            entries.back().pieces += static_cast<std::uint32_t>(taken);
         }
-        std::span const entries = std::span(result_.entries).subspan(first);
         std::uint32_t again = ~std::uint32_t{0};
-        for (packing::entry const& entry : entries) again = std::min(again, left_[entry.kind + 1] / entry.pieces);
+        for (std::size_t k = first; k < entries.size(); ++k)
+            again = std::min(again, left_[entries[k].kind + 1] / entries[k].pieces);
         if (mode_ == mode::mixed) again /= 2; // Classes that last keep gaps closable to the end.
-        for (packing::entry const& entry : entries) use(entry.kind + 1, std::uint64_t{again} * entry.pieces);
+        for (std::size_t k = first; k < entries.size(); ++k)
+            use(entries[k].kind + 1, std::uint64_t{again} * entries[k].pieces);
         std::uint64_t const times = std::uint64_t{again} + 1;
         pieces_ -= times * size_;
         tokens_ -= uint128{times} * (problem_.capacity - room_);
@@ -156,9 +157,9 @@ private:
     packing_problem problem_;
     mode mode_;
     std::uint32_t end_;
-    std::vector<std::uint32_t> left_;
-    std::vector<std::uint32_t> shorter_;
-    std::vector<std::uint32_t> longer_;
+    plain_vector<std::uint32_t> left_;
+    plain_vector<std::uint32_t> shorter_;
+    plain_vector<std::uint32_t> longer_;
     std::uint64_t pieces_ = 0;
     uint128 tokens_ = 0;
     fenwick_tree by_count_;
@@ -166,7 +167,7 @@ private:
     packing result_;
 
     // The batch being built.
-    std::vector<packing::entry> taken_;
+    plain_vector<std::uint64_t> taken_; // Each class above its pieces.
     std::uint64_t room_ = 0;
     std::uint64_t size_ = 0;
 };

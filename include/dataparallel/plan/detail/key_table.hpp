@@ -1,9 +1,10 @@
 #pragma once
 
-#include <algorithm>
+#include <dataparallel/core/detail/digest.hpp>
+#include <dataparallel/core/detail/plain_vector.hpp>
+
 #include <cstdint>
-#include <unordered_map>
-#include <vector>
+#include <utility>
 
 namespace dataparallel::detail {
 
@@ -13,6 +14,7 @@ class key_table {
 public:
     explicit key_table(std::uint64_t dense_limit) : dense_limit_(dense_limit) {}
 
+    /// Valid until another key is asked for.
     std::uint32_t& operator[](std::uint64_t key) { return key < dense_.size() ? dense_[key] : find_rare(key); }
 
     /// The array, if it covers every key up to `highest`; null otherwise.
@@ -27,19 +29,45 @@ public:
     void for_each(Visit&& visit) const {
         for (std::uint64_t key = 0; key < dense_.size(); ++key)
             if (dense_[key] != 0) visit(key, dense_[key]);
-        for (auto const& [key, number] : hashed_)
-            if (number != 0) visit(key, number);
+        for (cell const& entry : hashed_)
+            if (entry.number != 0) visit(entry.key, entry.number);
     }
 
 private:
+    struct cell {
+        std::uint64_t key;
+        std::uint32_t number;
+        bool is_used;
+    };
+
+    cell& cell_of(std::uint64_t key) {
+        std::size_t const mask = hashed_.size() - 1;
+        std::size_t place = mix(key) & mask;
+        while (hashed_[place].is_used && hashed_[place].key != key) place = (place + 1) & mask;
+        return hashed_[place];
+    }
+
     [[gnu::noinline]] std::uint32_t& find_rare(std::uint64_t key) {
-        std::uint32_t* const array = array_through(key);
-        return array != nullptr ? array[key] : hashed_[key];
+        if (std::uint32_t* const array = array_through(key)) return array[key];
+        if (2 * used_ >= hashed_.size()) {
+            plain_vector<cell> const before = std::move(hashed_);
+            hashed_ = plain_vector<cell>(before.empty() ? 16 : 2 * before.size());
+            for (cell const& entry : before)
+                if (entry.is_used) cell_of(entry.key) = entry;
+        }
+        cell& found = cell_of(key);
+        if (!found.is_used) {
+            found = {key, 0, true};
+            ++used_;
+        }
+        return found.number;
     }
 
     std::uint64_t dense_limit_;
-    std::vector<std::uint32_t> dense_;
-    std::unordered_map<std::uint64_t, std::uint32_t> hashed_;
+    plain_vector<std::uint32_t> dense_;
+    /// A power of two of cells, probed in turn, of which `used_` hold a key.
+    plain_vector<cell> hashed_;
+    std::size_t used_ = 0;
 };
 
 } // namespace dataparallel::detail

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <new>
+#include <utility>
 
 #if defined(__linux__)
 #include <sys/mman.h>
@@ -10,33 +10,41 @@
 
 namespace dataparallel::detail {
 
-/// An uninitialised array of a trivial type. A large one asks for huge pages: planning reads and writes such arrays at
-/// random, and would otherwise spend half of its time on page faults and address translation.
-template <class T>
+/// Uninitialised bytes. Many ask for huge pages: planning reads and writes such arrays at random, and would otherwise
+/// spend half of its time on page faults and address translation.
 class large_buffer {
 public:
     large_buffer() = default;
 
-    explicit large_buffer(std::size_t size) {
-        constexpr std::size_t huge_page = std::size_t{2} << 20;
-        std::size_t const bytes = size * sizeof(T);
-        release const owner{std::align_val_t{bytes < huge_page ? alignof(std::max_align_t) : huge_page}};
-        data_ = {static_cast<T*>(::operator new(bytes, owner.alignment)), owner};
+    explicit large_buffer(std::size_t bytes)
+        : alignment_{bytes < huge_page ? alignof(std::max_align_t) : huge_page},
+          data_(::operator new(bytes, alignment_)) {
 #if defined(__linux__)
-        if (bytes >= huge_page) ::madvise(data_.get(), bytes, MADV_HUGEPAGE); // Only a hint, so it may fail.
+        if (bytes >= huge_page) ::madvise(data_, bytes, MADV_HUGEPAGE); // Only a hint, so it may fail.
 #endif
     }
 
-    /// Null if there is no array.
-    T* data() const { return data_.get(); }
+    large_buffer(large_buffer&& other) noexcept : alignment_(other.alignment_), data_(other.data_) {
+        other.data_ = nullptr;
+    }
+    large_buffer& operator=(large_buffer&& other) noexcept {
+        std::swap(alignment_, other.alignment_);
+        std::swap(data_, other.data_);
+        return *this;
+    }
+    ~large_buffer() { ::operator delete(data_, alignment_); }
+
+    /// Null if there are no bytes.
+    template <class T>
+    T* as() const {
+        return static_cast<T*>(data_);
+    }
 
 private:
-    struct release {
-        std::align_val_t alignment;
-        void operator()(T* array) const { ::operator delete(array, alignment); }
-    };
+    static constexpr std::size_t huge_page = std::size_t{2} << 20;
 
-    std::unique_ptr<T, release> data_{nullptr, release{}};
+    std::align_val_t alignment_{alignof(std::max_align_t)};
+    void* data_ = nullptr;
 };
 
 } // namespace dataparallel::detail

@@ -43,7 +43,8 @@ struct length_rules {
     oversize when_oversize;
     std::uint64_t min_length;
     std::uint64_t max_length;
-    std::optional<column> groups;
+    bool has_groups;
+    column groups;
 
     template <class Options>
     length_rules(std::string_view planner, Options const& options)
@@ -54,7 +55,8 @@ struct length_rules {
           when_oversize(options.oversize),
           min_length(options.min_length),
           max_length(options.max_length),
-          groups(options.groups) {
+          has_groups(options.groups.has_value()),
+          groups(has_groups ? *options.groups : column()) {
         if (multiple_of > std::min(max_tokens, max_sample_length))
             fail<config_error>(who, ": multiple_of is ", multiple_of, "; keep it within max_tokens, which is ",
                                max_tokens, ", and within ", max_sample_length);
@@ -70,14 +72,14 @@ struct length_rules {
         state.max_tokens = max_tokens;
         state.options_digest =
             digest_of(max_tokens, max_samples, multiple_of, static_cast<std::uint64_t>(when_oversize), min_length,
-                      max_length, groups ? 1U : 0U);
+                      max_length, has_groups ? 1U : 0U);
         return state;
     }
 
     std::uint64_t longest_piece() const { return max_tokens - max_tokens % multiple_of; }
 
     /// Lengths from `min_length` up to this are taken as they are.
-    std::uint64_t longest_whole() const { return std::min({longest_piece(), max_length, max_sample_length}); }
+    std::uint64_t longest_whole() const { return std::min(longest_piece(), std::min(max_length, max_sample_length)); }
 
     /// How many of a sample's tokens are planned, or nothing if it is skipped. Counts what it does in `lost`.
     std::optional<std::uint64_t> admit(index sample, std::uint64_t length, losses& lost) const {

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <numeric>
-#include <vector>
 
 namespace dataparallel::detail {
 
@@ -16,16 +15,16 @@ public:
         : segments_(packed.entries.size()), first_segment_(classes + 1) {
         for (packing::entry const& entry : packed.entries) ++first_segment_[entry.kind + 1];
         std::partial_sum(first_segment_.begin(), first_segment_.end(), first_segment_.begin());
-        std::vector<std::uint32_t> unwritten = first_segment_;
+        plain_vector<std::uint32_t> unwritten = first_segment_;
         runs_.reserve(packed.patterns.size());
         std::uint32_t first_entry = 0;
         std::uint32_t first_slot = 0;
         for (packing::pattern const& pattern : packed.patterns) {
-            std::span const entries = std::span(packed.entries).subspan(first_entry, pattern.end_entry - first_entry);
             std::uint32_t size = 0;
-            for (packing::entry const& entry : entries) size += entry.pieces;
+            for (std::uint32_t k = first_entry; k < pattern.end_entry; ++k) size += packed.entries[k].pieces;
             std::uint32_t slot = first_slot;
-            for (packing::entry const& entry : entries) {
+            for (std::uint32_t k = first_entry; k < pattern.end_entry; ++k) {
+                packing::entry const& entry = packed.entries[k];
                 segments_[unwritten[entry.kind]++] = {slot, entry.pieces, size, pattern.batches};
                 slot += entry.pieces;
             }
@@ -35,7 +34,7 @@ public:
         }
     }
 
-    std::vector<batch_run> const& runs() const { return runs_; }
+    plain_vector<batch_run> const& runs() const { return runs_; }
 
     /// A function that gives the slots of a class one after another, while the layout lives.
     auto slots_of(std::size_t kind) const {
@@ -60,9 +59,9 @@ private:
         std::uint32_t batches;
     };
 
-    std::vector<segment> segments_;
-    std::vector<std::uint32_t> first_segment_;
-    std::vector<batch_run> runs_;
+    plain_vector<segment> segments_;
+    plain_vector<std::uint32_t> first_segment_;
+    plain_vector<batch_run> runs_;
 };
 
 } // namespace dataparallel::detail

@@ -3,15 +3,13 @@
 #include <dataparallel/plan/detail/sorted_pieces.hpp>
 
 #include <cstdint>
-#include <span>
-#include <vector>
 
 namespace dataparallel::detail {
 
 /// Bin packing on a histogram. Solvers work on classes and counts, so their time does not grow with equal lengths.
 struct packing_problem {
     /// By descending length, each within `capacity`.
-    std::span<length_class const> classes;
+    class_run classes;
     std::uint64_t capacity;
     std::uint64_t max_samples;
 };
@@ -29,8 +27,8 @@ struct packing {
         std::uint32_t end_entry;
     };
 
-    std::vector<entry> entries;
-    std::vector<pattern> patterns;
+    plain_vector<entry> entries;
+    plain_vector<pattern> patterns;
     std::uint64_t batches = 0;
 
     /// Makes a pattern of the entries added since the last one.

@@ -73,7 +73,7 @@ public:
 
     pair_array() = default;
     pair_array(std::uint64_t size, pair_span shape) : buffer_(size * shape.bytes + slack), pairs_(shape), size_(size) {
-        pairs_.data = buffer_.data();
+        pairs_.data = buffer_.as<std::byte>();
         std::memset(pairs_.address(size), 0, slack);
     }
 
@@ -81,7 +81,7 @@ public:
     pair_span const& pairs() const { return pairs_; }
 
 private:
-    large_buffer<std::byte> buffer_;
+    large_buffer buffer_;
     pair_span pairs_;
     std::uint64_t size_ = 0;
 };

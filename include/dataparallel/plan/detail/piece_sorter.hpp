@@ -9,25 +9,32 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 #include <span>
-#include <unordered_map>
-#include <vector>
 
 namespace dataparallel::detail {
+
+inline std::uint64_t highest_of(std::span<std::uint64_t> values) {
+    std::uint64_t highest = 0;
+#pragma GCC unroll 4
+    for (std::uint64_t const value : values) highest = std::max(highest, value);
+    return highest;
+}
 
 /// Whether an order holds each of 0 to size - 1 once.
 inline bool is_permutation(order_source const& source) {
     if (source.is_permutation()) return true;
-    std::vector<bool> seen;
+    plain_vector<std::uint64_t> seen; // A bit for each index.
     std::array<index, block_values> block{};
     for (index first = 0; first < source.size(); first += block_values) {
-        std::span const samples(block.data(), std::min<std::uint64_t>(block_values, source.size() - first));
+        std::span<index> const samples(block.data(), std::min<std::uint64_t>(block_values, source.size() - first));
         source.fill(first, samples);
-        if (std::ranges::max(samples) >= source.size()) return false;
-        seen.resize(source.size());
+        if (highest_of(samples) >= source.size()) return false;
+        seen.resize(source.size() / 64 + 1);
         for (index const sample : samples) {
-            if (seen[sample]) return false;
-            seen[sample] = true;
+            std::uint64_t const bit = std::uint64_t{1} << sample % 64;
+            if ((seen[sample / 64] & bit) != 0) return false;
+            seen[sample / 64] |= bit;
         }
     }
     return true;
@@ -54,7 +61,7 @@ private:
           rules_(rules),
           table_(2 * source.size() + 4096),
           ascending_(is_permutation(source)) {
-        if (!ascending_) copy_ = large_buffer<std::uint16_t>(source.size());
+        if (!ascending_) copy_ = large_buffer(source.size() * sizeof(std::uint16_t));
     }
 
     /// Cheaper than `digest`, and still changed by any one value.
@@ -72,24 +79,22 @@ private:
     }
 
     /// `samples` is read only if the order is not a permutation.
-    void read_lengths(index first, std::span<index const> samples, std::span<std::uint64_t> lengths) const {
+    void read_lengths(index first, std::span<index> samples, std::span<std::uint64_t> lengths) const {
         if (ascending_) return lengths_.fill(first, lengths, "lengths");
-        std::ranges::copy(samples, lengths.begin());
+        std::memcpy(lengths.data(), samples.data(), samples.size_bytes());
         lengths_.gather(lengths, "lengths");
     }
 
     void count_keys() {
         for (index first = 0; first < source_.size(); first += block_values) {
-            std::span const samples(samples_.data(), block_size(first));
-            std::span const lengths(block_lengths_.data(), samples.size());
+            std::span<index> const samples(samples_.data(), block_size(first));
+            std::span<std::uint64_t> const lengths(block_lengths_.data(), samples.size());
             if (!ascending_) read_samples(first, samples);
-            highest_sample_ = ascending_ ? source_.size() - 1 : std::max(highest_sample_, std::ranges::max(samples));
+            highest_sample_ = ascending_ ? source_.size() - 1 : std::max(highest_sample_, highest_of(samples));
             read_lengths(first, samples, lengths);
-            std::uint64_t longest = 0;
-#pragma GCC unroll 4
-            for (std::uint64_t const length : lengths) longest = std::max(longest, length);
+            std::uint64_t const longest = highest_of(lengths);
             if (longest > 0xffff) copy_ = {};
-            if (std::uint16_t* const copy = copy_.data())
+            if (auto* const copy = copy_.as<std::uint16_t>())
                 for (std::size_t k = 0; k < lengths.size(); ++k)
                     copy[first + k] = static_cast<std::uint16_t>(lengths[k]);
             if (count_whole(lengths, longest)) continue;
@@ -99,9 +104,10 @@ private:
     }
 
     /// Counts a block, and returns true, if each length is taken as it is and has a place in the table's array.
-    bool count_whole(std::span<std::uint64_t const> lengths, std::uint64_t longest) {
-        bool const whole = !rules_.groups && longest <= rules_.longest_whole() &&
-                           (rules_.min_length == 0 || std::ranges::min(lengths) >= rules_.min_length);
+    bool count_whole(std::span<std::uint64_t> lengths, std::uint64_t longest) {
+        bool whole = !rules_.has_groups && longest <= rules_.longest_whole();
+        if (rules_.min_length != 0)
+            for (std::uint64_t const length : lengths) whole = whole && length >= rules_.min_length;
         std::uint32_t* const counts = whole ? table_.array_through(longest) : nullptr;
         block_is_whole_.push_back(counts != nullptr);
         if (counts == nullptr) return false;
@@ -112,7 +118,7 @@ private:
         return true;
     }
 
-    void count_pieces(std::span<index const> samples, std::span<std::uint64_t const> lengths) {
+    void count_pieces(std::span<index> samples, std::span<std::uint64_t> lengths) {
         read_groups(samples);
         std::uint64_t const full = rules_.longest_piece();
         for (std::size_t k = 0; k < samples.size(); ++k) {
@@ -126,15 +132,15 @@ private:
     }
 
     /// Also replaces each key's count by its first slot.
-    std::vector<length_class> list_classes() {
-        std::vector<length_class> seen; // By real length.
+    plain_vector<length_class> list_classes() {
+        plain_vector<length_class> seen; // By real length.
         table_.for_each([&](std::uint64_t key, std::uint32_t pieces) {
-            seen.push_back({rules_.groups ? group_values_[key >> 32] : 0, key & max_sample_length, pieces});
+            seen.push_back({rules_.has_groups ? group_values_[key >> 32] : 0, key & max_sample_length, pieces});
         });
-        std::ranges::sort(seen, [](length_class const& left, length_class const& right) {
+        std::sort(seen.begin(), seen.end(), [](length_class const& left, length_class const& right) {
             return left.group != right.group ? left.group < right.group : left.length > right.length;
         });
-        std::vector<length_class> classes;
+        plain_vector<length_class> classes;
         std::uint64_t slot = 0;
         for (length_class const& real : seen) {
             longest_ = std::max(longest_, real.length);
@@ -153,12 +159,12 @@ private:
                          .lost = lost_};
         if (lost_.split_samples != 0) queue.offsets.resize(pieces_);
         for (index first = 0; first < source_.size(); first += block_values) {
-            std::span const samples(samples_.data(), block_size(first));
-            std::span const lengths(block_lengths_.data(), samples.size());
+            std::span<index> const samples(samples_.data(), block_size(first));
+            std::span<std::uint64_t> const lengths(block_lengths_.data(), samples.size());
             bool const whole = block_is_whole_[first / block_values];
             if (!ascending_ || !whole) read_samples(first, samples);
-            if (std::uint16_t const* const copy = copy_.data())
-                std::copy_n(copy + first, lengths.size(), lengths.begin());
+            if (auto const* const copy = copy_.as<std::uint16_t>())
+                for (std::size_t k = 0; k < lengths.size(); ++k) lengths[k] = copy[first + k];
             else
                 read_lengths(first, samples, lengths);
             if (!ascending_)
@@ -176,7 +182,7 @@ private:
 
     /// The hot loop. Its arguments are copies, since a store to a slot could otherwise alias them.
     template <class SampleAt>
-    [[gnu::noinline]] void place_whole(std::span<std::uint64_t const> lengths, pair_span const slots,
+    [[gnu::noinline]] void place_whole(std::span<std::uint64_t> lengths, pair_span const slots,
                                        SampleAt const sample_at) {
         std::uint32_t* const next_slot = table_.array_through(0);
         std::uint64_t hash = lengths_hash_;
@@ -195,12 +201,12 @@ private:
         lengths_hash_ = hash;
     }
 
-    void place_pieces(std::span<index const> samples, std::span<std::uint64_t const> lengths, slot_store& queue) {
+    void place_pieces(std::span<index> samples, std::span<std::uint64_t> lengths, slot_store& queue) {
         losses counted_before;
         read_groups(samples);
         for (std::size_t k = 0; k < samples.size(); ++k) {
             lengths_hash_ = absorb(lengths_hash_, lengths[k]);
-            if (rules_.groups) lengths_hash_ = absorb(lengths_hash_, block_groups_[k]);
+            if (rules_.has_groups) lengths_hash_ = absorb(lengths_hash_, block_groups_[k]);
             auto const kept = rules_.admit(samples[k], lengths[k], counted_before);
             if (!kept) continue;
             std::uint64_t offset = 0;
@@ -214,22 +220,25 @@ private:
         }
     }
 
-    void read_groups(std::span<index const> samples) {
-        if (!rules_.groups) return;
-        block_groups_.assign(samples.begin(), samples.end());
-        rules_.groups->gather(block_groups_, "groups");
+    void read_groups(std::span<index> samples) {
+        if (!rules_.has_groups) return;
+        std::memcpy(block_groups_.data(), samples.data(), samples.size_bytes());
+        rules_.groups.gather({block_groups_.data(), samples.size()}, "groups");
     }
 
     /// A key is a real length, below the number of its group among the groups seen.
     std::uint64_t group_key(std::uint64_t group) {
-        if (!rules_.groups) return 0;
-        auto const [entry, is_new] = group_numbers_.try_emplace(group, group_values_.size());
-        if (is_new) group_values_.push_back(group);
-        return entry->second << 32;
+        if (!rules_.has_groups) return 0;
+        std::uint32_t& number = group_numbers_[group];
+        if (number == 0) {
+            group_values_.push_back(group);
+            number = static_cast<std::uint32_t>(group_values_.size());
+        }
+        return std::uint64_t{number - 1} << 32;
     }
 
     std::uint64_t key_of(std::size_t entry_of_block, std::uint64_t length) {
-        return rules_.groups ? group_key(block_groups_[entry_of_block]) | length : length;
+        return rules_.has_groups ? group_key(block_groups_[entry_of_block]) | length : length;
     }
 
     order_source const& source_;
@@ -238,8 +247,8 @@ private:
     key_table table_;
     bool ascending_;
     /// The length at each position, to fetch it only once; null where reading is ascending or one does not fit.
-    large_buffer<std::uint16_t> copy_;
-    std::vector<bool> block_is_whole_;
+    large_buffer copy_;
+    plain_vector<bool> block_is_whole_;
     std::uint64_t pieces_ = 0;
     std::uint64_t longest_ = 0;
     index highest_sample_ = 0;
@@ -248,9 +257,9 @@ private:
     losses lost_;
     block_buffer samples_{};
     block_buffer block_lengths_{};
-    std::vector<std::uint64_t> block_groups_;
-    std::vector<std::uint64_t> group_values_;
-    std::unordered_map<std::uint64_t, std::uint64_t> group_numbers_;
+    block_buffer block_groups_{};
+    plain_vector<std::uint64_t> group_values_;
+    key_table group_numbers_{4096}; // From 1.
 };
 
 } // namespace dataparallel::detail

@@ -5,8 +5,7 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
-#include <vector>
+#include <cstring>
 
 namespace dataparallel::detail {
 
@@ -17,9 +16,19 @@ struct length_class {
     std::uint64_t pieces = 0;
 };
 
+/// The classes of one group.
+struct class_run {
+    length_class const* first = nullptr;
+    std::size_t size = 0;
+
+    length_class const* begin() const { return first; }
+    length_class const* end() const { return first + size; }
+    length_class const& operator[](std::size_t k) const { return first[k]; }
+};
+
 struct sorted_pieces {
     /// By ascending group, then descending length.
-    std::vector<length_class> classes{};
+    plain_vector<length_class> classes{};
     /// The pieces of each class in turn.
     slot_store queue{};
     /// From `key_of_order`.
@@ -28,12 +37,10 @@ struct sorted_pieces {
 
 /// Calls `visit` with the classes of each group.
 template <class Visit>
-void for_each_group(std::span<length_class const> classes, Visit&& visit) {
-    while (!classes.empty()) {
-        auto const end = std::ranges::upper_bound(classes, classes.front().group, {}, &length_class::group);
-        auto const size = static_cast<std::size_t>(end - classes.begin());
-        visit(classes.first(size));
-        classes = classes.subspan(size);
+void for_each_group(plain_vector<length_class> const& classes, Visit&& visit) {
+    for (class_run group{classes.data(), 0}; group.end() != classes.end(); visit(group)) {
+        group = {group.end(), 1};
+        while (group.end() != classes.end() && group.end()->group == group[0].group) ++group.size;
     }
 }
 
@@ -44,7 +51,7 @@ public:
         : queue_(std::move(queue)),
           key_(key),
           store_{.slots = pair_array(queue_.slots.size(), queue_.slots.pairs()),
-                 .offsets = std::vector<std::uint32_t>(queue_.offsets.size()),
+                 .offsets = plain_vector<std::uint32_t>(queue_.offsets.size()),
                  .lost = queue_.lost,
                  .digests = queue_.digests} {}
 
@@ -61,7 +68,7 @@ public:
         for (std::uint64_t first = 0; first < pieces; first += block_values) {
             std::size_t const drawn = std::min<std::uint64_t>(places_.size(), pieces - first);
             shuffled.fill(first, {places, drawn});
-            if (drawn < places_.size()) std::fill_n(places + drawn, std::min(lookahead, places_.size() - drawn), 0);
+            std::memset(places + drawn, 0, std::min(lookahead, places_.size() - drawn) * sizeof(index));
             staged_loop(
                 std::min(drawn, block_values),
                 [from, places](std::size_t k) {

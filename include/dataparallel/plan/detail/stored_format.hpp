@@ -2,7 +2,7 @@
 
 // The layout of a stored plan; docs/plan.md describes it. Every number is a little-endian 64-bit word.
 
-#include <dataparallel/core/checksum.hpp>
+#include <dataparallel/core/detail/checksum.hpp>
 #include <dataparallel/plan/detail/plan_state.hpp>
 
 #include <array>

@@ -1,27 +1,25 @@
 #pragma once
 
+#include <dataparallel/core/detail/search.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/plan/detail/length_rules.hpp>
 #include <dataparallel/plan/detail/window_cache.hpp>
 #include <dataparallel/plan/plan.hpp>
 
 #include <algorithm>
-#include <functional>
 #include <memory>
 #include <utility>
-#include <vector>
 
 namespace dataparallel::detail {
-
-/// Makes the batches of all the samples that it is given.
-using window_planner = std::function<std::shared_ptr<batch_list const>(order const&)>;
 
 inline constexpr std::uint64_t max_windows = std::uint64_t{1} << 26;
 
 /// Plans `window` positions at a time: each window once to count its batches, and again when it is read.
+/// `Planner` takes an order, and returns a shared `batch_list` of all its samples.
+template <class Planner>
 class windowed_batches final : public batch_list {
 public:
-    windowed_batches(order samples, std::uint64_t window, std::uint64_t step_width, window_planner planner)
+    windowed_batches(order samples, std::uint64_t window, std::uint64_t step_width, Planner planner)
         : samples_(std::move(samples)), window_(window), planner_(std::move(planner)) {
         for (std::uint64_t number = 0; number * window_ < samples_.size(); ++number) {
             auto const batches = plan_window(number);
@@ -32,9 +30,9 @@ public:
                         digest_of(digests_.lengths, batches->digests().lengths)};
         }
         // A step is read several times, for its counts and its batches, so all of its windows must stay.
-        for (auto start = first_batch_.begin() + 1; start != first_batch_.end(); ++start) {
-            auto const further = std::lower_bound(start, first_batch_.end(), *start + step_width) - start;
-            cache_.keep_at_least(static_cast<std::size_t>(further) + 2);
+        for (std::size_t start = 1, end = 1; start < first_batch_.size(); ++start) {
+            while (end < first_batch_.size() && first_batch_[end] < first_batch_[start] + step_width) ++end;
+            cache_.keep_at_least(end - start + 2);
         }
     }
 
@@ -43,7 +41,7 @@ public:
     losses lost() const override { return lost_; }
 
     batch_location locate(std::uint64_t number) const override {
-        std::uint64_t const window = window_of(number);
+        std::uint64_t const window = segment_of(first_batch_, number);
         auto batches = cache_.get(window, [&] {
             auto again = plan_window(window);
             if (combined(again->digests()) != window_digests_[window])
@@ -51,21 +49,17 @@ public:
                                  "the plan was made; a plan with a window reads them again, so keep them as they are");
             return again;
         });
-        batch_location where = batches->locate(number - first_batch_[window]);
+        batch_location where = static_cast<batch_list const*>(batches.get())->locate(number - first_batch_[window]);
         where.owner = std::move(batches);
         return where;
     }
 
     drawn_positions drawn_from(std::uint64_t number) const override {
-        index const first = window_of(number) * window_;
+        index const first = segment_of(first_batch_, number) * window_;
         return {&samples_.source(), first, std::min(window_, samples_.size() - first)};
     }
 
 private:
-    std::uint64_t window_of(std::uint64_t batch) const {
-        return static_cast<std::uint64_t>(std::ranges::upper_bound(first_batch_, batch) - first_batch_.begin()) - 1;
-    }
-
     static std::uint64_t combined(input_digests const& all) { return digest_of(all.order, all.lengths); }
 
     std::shared_ptr<batch_list const> plan_window(std::uint64_t number) const {
@@ -75,18 +69,18 @@ private:
 
     order samples_;
     std::uint64_t window_;
-    window_planner planner_;
-    std::vector<std::uint64_t> first_batch_{0};
-    std::vector<std::uint64_t> window_digests_;
+    Planner planner_;
+    plain_vector<std::uint64_t> first_batch_ = plain_vector<std::uint64_t>(1);
+    plain_vector<std::uint64_t> window_digests_;
     losses lost_;
     input_digests digests_;
-    window_cache<batch_list> cache_;
+    window_cache cache_;
 };
 
 /// Completes `state` with the options that the dynamic planners share, and with the batches that `planner` makes.
-template <class Options>
+template <class Options, class Planner>
 plan plan_by_window(order const& samples, plan_state state, Options const& options, std::string_view who,
-                    window_planner planner) {
+                    Planner planner) {
     std::uint64_t const window = require_positive(options.window, message(who, ": window"));
     if (std::uint64_t const lanes = samples.source().lanes().lanes; lanes > 1)
         fail<config_error>(who, ": the order has ", lanes, " lanes, which need batches of one size; use one lane");
@@ -101,7 +95,8 @@ plan plan_by_window(order const& samples, plan_state state, Options const& optio
     if (window >= samples.size())
         state.list = planner(samples);
     else
-        state.list = std::make_shared<windowed_batches>(samples, window, state.stages.back().width, std::move(planner));
+        state.list = share<batch_list, windowed_batches<Planner>>(samples, window, state.stages.back().width,
+                                                                  std::move(planner));
     return plan(std::move(state));
 }
 

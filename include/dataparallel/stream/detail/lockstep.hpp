@@ -36,18 +36,22 @@ struct dealt_step {
 };
 
 /// All of a stream that does not depend on the record's type: it splits the data and keeps the ranks in step.
+template <class Communicator = any_communicator>
 class lockstep {
 public:
     /// Collective. `make` returns the mover and the batching, and may throw.
     template <class Make>
-    lockstep(any_communicator comm, std::uint64_t parts, stream_options const& options, Make const& make)
+    lockstep(Communicator comm, std::uint64_t parts, stream_options const& options, Make const& make)
         : comm_(std::move(comm)) {
         run_together(comm_, [&] {
-            std::tie(mover_, batching_) = make();
+            auto made = make();
+            mover_ = std::move(made.first);
+            batching_ = std::move(made.second);
             start(parts, options);
         });
-        check_agreement(comm_, std::tuple(parts, options.seed, options.epoch, options.shuffle_buffer, options.data),
-                        "a stream's [parts, seed, epoch, shuffle_buffer, data]");
+        check_agreement(comm_,
+                        std::tuple(parts, options.seed, options.epoch, options.shuffle_buffer, options.data_identity),
+                        "a stream's [parts, seed, epoch, shuffle_buffer, data_identity]");
         check_agreement(comm_, std::tuple(at_.options_digest, readers_), "a stream's batching or split");
         check_agreement(comm_, std::tuple(at_.step, digest_of(to_string(at_))), "a stream's checkpoint");
     }
@@ -66,7 +70,7 @@ public:
     }
 
     stream_checkpoint const& place() const { return at_; }
-    stream_split split() const { return readers_ > 1 ? stream_split::parts : stream_split::stride; }
+    stream_split split() const { return readers_ > 1 ? stream_split::parts : stream_split::strided; }
 
     stream_stats stats() const {
         stream_stats all = source_->stats();
@@ -96,13 +100,13 @@ private:
                .parts = parts,
                .order_digest = digest_of(key, std::max<std::uint64_t>(1, options.shuffle_buffer)),
                .options_digest = batching_.empty.state().options_digest,
-               .data_digest = digest_of(options.data),
+               .data_digest = digest_of(options.data_identity),
                .places = std::vector<stream_place>(readers_)};
         if (options.resume) adopt(*options.resume);
         data_shard const mine{rank() % readers_, readers_};
         stream_place const& from = at_.places[mine.rank];
-        source_ = std::make_unique<window_batches>(mixer(*mover_, parts, mine, options.shuffle_buffer, key, from),
-                                                   *mover_, batching_, digest_of(key, mine.rank), from);
+        source_ = std::make_shared<window_batches<>>(mixer<>(*mover_, parts, mine, options.shuffle_buffer, key, from),
+                                                     *mover_, batching_, digest_of(key, mine.rank), from);
     }
 
     bool splits_by_parts(std::uint64_t parts, stream_options const& options) const {
@@ -111,7 +115,8 @@ private:
             return possible && (options.resume ? options.resume->places.size() > 1 : parts % ranks() == 0);
         if (options.split == stream_split::parts && !possible)
             fail<config_error>("stream: ", ranks(), " ranks cannot split ", parts, " parts with a batches_per_step of ",
-                               width(), "; each needs a part and as many batches as the others, so split by stride");
+                               width(),
+                               "; each needs a part and as many batches as the others, so use stream_split::strided");
         return options.split == stream_split::parts;
     }
 
@@ -125,7 +130,7 @@ private:
         require(saved.options_digest == at_.options_digest, "the batching's options changed");
         require(saved.data_digest == at_.data_digest, "the identity of the data changed");
         require(saved.places.size() == readers_, "the parts were split ", saved.places.size(), " ways and now ",
-                readers_, "; resume with the same ranks and split. Only a split by stride resumes on other ranks");
+                readers_, "; resume with the same ranks and split. Only a strided split resumes on other ranks");
         at_ = saved;
     }
 
@@ -171,16 +176,17 @@ private:
 
     std::optional<dealt_step> advance() {
         std::vector<window_batch> batches;
-        std::vector<step_share> const shares = gather_shares(batches);
+        auto const shares = gather_shares(batches);
         dealt_step step{.number = at_.step, .whole = {}, .batches = {}};
+        bool is_full = true;
         for (step_share const& share : shares) {
+            is_full = is_full && share.is_full;
             step.whole.batches += share.batches;
             step.whole.samples += share.samples;
             step.whole.tokens += share.tokens;
             step.whole.targets += share.targets;
         }
-        if (step.whole.batches == 0 ||
-            (batching_.empty.state().drops_tail && !std::ranges::all_of(shares, &step_share::is_full))) {
+        if (step.whole.batches == 0 || (batching_.empty.state().drops_tail && !is_full)) {
             if (step.whole.batches != 0) count_dropped(shares[rank() % readers_].samples);
             ended_ = true;
             return std::nullopt;
@@ -188,7 +194,7 @@ private:
         for (std::size_t reader = 0; reader < shares.size(); ++reader)
             if (!shares[reader].has_filler)
                 fail<data_error>("stream: the parts of rank ", reader, " give no batch, so it has none to repeat as ",
-                                 "filler; leave out empty parts, or split by stride");
+                                 "filler; leave out empty parts, or use stream_split::strided");
         deal_batches(std::move(batches), step);
         for (std::size_t reader = 0; reader < shares.size(); ++reader) at_.places[reader] = shares[reader].place;
         ++at_.step;
@@ -220,10 +226,10 @@ private:
         });
     }
 
-    any_communicator comm_;
-    std::unique_ptr<record_mover> mover_;
+    Communicator comm_;
+    std::shared_ptr<record_mover> mover_;
     stream_batching batching_;
-    std::unique_ptr<window_batches> source_;
+    std::shared_ptr<window_batches<>> source_;
     std::uint64_t readers_ = 1; // The ranks if each reads its own parts, and 1 if all read the same.
     stream_checkpoint at_;
     stream_stats taken_;

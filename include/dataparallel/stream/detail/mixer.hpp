@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/data_shard.hpp>
+#include <dataparallel/core/detail/search.hpp>
 #include <dataparallel/order/detail/permutation.hpp>
 #include <dataparallel/stream/stream_options.hpp>
 
@@ -8,7 +9,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <vector>
 
 namespace dataparallel::detail {
 
@@ -34,6 +34,7 @@ public:
 
 /// Reads one reader's parts through a shuffle buffer. Where each record goes depends only on its number, so a place
 /// in the output says which records to read again.
+template <class = void>
 class mixer {
 public:
     /// `mine` chooses among the parts. The first record drawn is the one after `from.window` others.
@@ -72,8 +73,8 @@ public:
         std::uint64_t const settled = slots_ == 0 ? window : window - window % slots_;
         if (settled > restart_.window && !part_starts_.empty()) {
             std::uint64_t const oldest = std::max(restart_.read, oldest_in_buffer(settled));
-            auto const in = std::ranges::upper_bound(part_starts_, oldest) - 1;
-            restart_ = {first_part_ + static_cast<std::uint64_t>(in - part_starts_.begin()), oldest - *in, oldest};
+            std::size_t const in = segment_of(part_starts_, oldest);
+            restart_ = {first_part_ + in, oldest - part_starts_[in], oldest};
         }
         restart_.window = window;
         restart_.batches = 0;
@@ -94,9 +95,9 @@ private:
         if (slots_ == 0) return draws;
         if (read_ <= slots_) return 0;
         std::uint64_t record = std::min(draws + slots_, read_);
-        std::vector<bool> filled(slots_);
+        plain_vector<bool> filled(slots_);
         for (std::uint64_t left = slots_; left != 0;) {
-            auto slot = filled[slot_of(--record)];
+            bool& slot = filled[slot_of(--record)];
             if (!slot) --left;
             slot = true;
         }
@@ -155,7 +156,7 @@ private:
     permutation drain_;
 
     std::uint64_t first_part_;
-    std::vector<std::uint64_t> part_starts_; // The records before each part that was opened.
+    plain_vector<std::uint64_t> part_starts_; // The records before each part that was opened.
     bool is_open_ = false;
     stream_origin next_;
     std::uint64_t skip_;
@@ -163,7 +164,7 @@ private:
     std::uint64_t drawn_;
     std::uint64_t resume_at_;
     stream_place restart_;
-    std::vector<stream_origin> origins_;
+    plain_vector<stream_origin> origins_;
     std::uint64_t records_read_ = 0;
 };
 

@@ -26,7 +26,7 @@ public:
 
     int rank() const { return rank_; }
     int size() const { return static_cast<int>(group_->seats.size()); }
-    bool set_patient(bool patient) { return std::exchange(patient_, patient); }
+    bool suspend_deadline(bool patient) { return std::exchange(patient_, patient); }
 
     void all_gather(std::span<std::byte const> mine, std::span<std::byte> all) {
         check_gather_room(mine, all, size());

@@ -36,6 +36,7 @@ class indexed_view : public std::ranges::view_interface<View>, public ::ranges::
 public:
     auto begin() const { return at_position(0); }
     auto end() const { return at_position(self().size()); }
+    bool empty() const { return self().size() == 0; }
 
 private:
     indexed_view() = default;

@@ -46,7 +46,7 @@ constexpr std::uint64_t digest_of(Parts const&... parts) {
 /// Sixteen lower-case digits.
 inline std::string to_hex(std::uint64_t value) {
     std::string text(16, '0');
-    for (auto digit = text.rbegin(); value != 0; ++digit, value >>= 4) *digit = "0123456789abcdef"[value & 15];
+    for (std::size_t digit = 16; value != 0; value >>= 4) text[--digit] = "0123456789abcdef"[value & 15];
     return text;
 }
 
