@@ -82,3 +82,16 @@ TEST_CASE("closing meets a rank that has failed or is in another collective, tho
     });
     for (auto const& outcome : outcomes) CHECK_THAT(outcome.message, says(fails ? "a bad sample" : "different calls"));
 }
+
+TEST_CASE("a rank that waited in the last collective before the close is still waited for") {
+    cluster job;
+    // It works for longer than the communicator's deadline.
+    auto const outcomes = dp::testing::try_ranks({.ranks = 2, .timeout = 3s}, [&](dp::any_communicator& comm) {
+        dp::peer_cache cache(comm, job.source, {.directory = job.directory(comm.rank()), .capacity = 1, .timeout = 2s});
+        if (comm.rank() == 0) std::this_thread::sleep_for(1200ms);
+        dp::barrier(comm);
+        if (comm.rank() == 1) std::this_thread::sleep_for(3500ms);
+        cache.close();
+    });
+    for (auto const& outcome : outcomes) CHECK(outcome.message.empty());
+}

@@ -8,24 +8,24 @@
 
 namespace dataparallel::detail {
 
-/// Lets other threads see that a communicator is in a collective, for as long as this lives.
+/// While this lives, other threads can see that a communicator waits for its peers to enter a collective.
 class under_way {
 public:
-    explicit under_way(void const* comm) : calls_(calls_of(comm)) { calls_.fetch_add(1, std::memory_order_relaxed); }
+    explicit under_way(void const* comm) : slot_(slot_of(comm)) { slot_.store(comm, std::memory_order_relaxed); }
     under_way(under_way const&) = delete;
     under_way& operator=(under_way const&) = delete;
-    ~under_way() { calls_.fetch_sub(1, std::memory_order_relaxed); }
+    ~under_way() { slot_.store(nullptr, std::memory_order_relaxed); }
 
-    /// It errs towards yes, since communicators may share a counter.
-    static bool on(void const* comm) { return calls_of(comm).load(std::memory_order_relaxed) != 0; }
+    /// It can miss one whose slot another thread's communicator is using.
+    static bool on(void const* comm) { return slot_of(comm).load(std::memory_order_relaxed) == comm; }
 
 private:
-    static std::atomic<unsigned>& calls_of(void const* comm) {
-        static std::array<std::atomic<unsigned>, 1024> calls{};
-        return calls[mix(reinterpret_cast<std::uintptr_t>(comm)) % calls.size()];
+    static std::atomic<void const*>& slot_of(void const* comm) {
+        static std::array<std::atomic<void const*>, 4096> slots{};
+        return slots[mix(reinterpret_cast<std::uintptr_t>(comm)) % slots.size()];
     }
 
-    std::atomic<unsigned>& calls_;
+    std::atomic<void const*>& slot_;
 };
 
 } // namespace dataparallel::detail

@@ -26,14 +26,21 @@ public:
     /// Notes the asker, if it is one of this node's, and tells of them all.
     header answer(header const& request) {
         std::scoped_lock const lock(mutex_);
-        if (auto const asker = ranks_.find(request.rank); asker != ranks_.end())
-            asker->second = {.finished = asker->second.finished || request.has(flag::finished),
-                             .in_collective = request.has(flag::in_collective)};
+        if (auto const asker = ranks_.find(request.rank); asker != ranks_.end()) {
+            presence& state = asker->second;
+            state = {.finished = state.finished || request.has(flag::finished),
+                     .signs_from_collective =
+                         is_closing_ && request.has(flag::in_collective) ? state.signs_from_collective + 1 : 0};
+            // The first sign may be from the last collective before the close, which that rank has since left.
+            has_stray_ = has_stray_ || (!state.finished && state.signs_from_collective >= 2);
+        }
+        is_closing_ = is_closing_ || request.has(flag::finished);
+        if (has_stray_) return {.kind = kind::done, .flags = flag::in_collective};
         header reply{.kind = kind::done, .flags = flag::finished};
         for (auto const& [rank, state] : ranks_) {
             if (state.silent_for > timeout_)
                 reply = {.kind = kind::unknown, .rank = rank};
-            else if (!state.finished && !state.in_collective)
+            else if (!state.finished)
                 return {.kind = kind::done};
         }
         return reply;
@@ -42,7 +49,7 @@ public:
 private:
     struct presence {
         bool finished = false;
-        bool in_collective = false;
+        std::uint64_t signs_from_collective = 0;
         std::chrono::milliseconds silent_for{};
     };
 
@@ -50,6 +57,8 @@ private:
     std::chrono::milliseconds timeout_;
     std::mutex mutex_;
     std::map<std::uint64_t, presence> ranks_;
+    bool is_closing_ = false;
+    bool has_stray_ = false;
 };
 
 } // namespace dataparallel::detail::peer

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <dataparallel/comm/deadline.hpp>
 #include <dataparallel/peer/detail/background.hpp>
 #include <dataparallel/peer/detail/membership.hpp>
 #include <dataparallel/peer/detail/reader.hpp>
@@ -127,7 +126,7 @@ public:
         try {
             parts_->publisher.wait();
             parts_->presence.finish(comm_.size());
-            without_deadline const some_may_still_work(comm_);
+
             run_together(comm_, [&] { parts_->publisher.flush(); });
         } catch (...) {
             failure = std::current_exception();

@@ -25,9 +25,7 @@ struct damage_error : disk_error {
 class file {
 public:
     /// O_NONBLOCK and O_NOFOLLOW keep a pipe or a link that lies in a file's place from being used.
-    file(std::string path, int flags, int within = AT_FDCWD)
-        : path_(std::move(path)),
-          number_(::openat(within, path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW, 0600)) {
+    file(std::string path, int flags, int within = AT_FDCWD) : path_(std::move(path)), number_(open(within, flags)) {
         if (number_ >= 0) return;
         if (errno == ENOENT && (flags & O_CREAT) == 0) damaged("is gone");
         refuse("open", errno);
@@ -95,6 +93,12 @@ public:
     }
 
 private:
+    /// Only a file's owner may ask for O_NOATIME, and some mounts give all files one owner.
+    int open(int within, int flags) const {
+        int const number = ::openat(within, path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW, 0600);
+        return number < 0 && errno == EPERM && (flags & O_NOATIME) != 0 ? open(within, flags & ~O_NOATIME) : number;
+    }
+
     using file_status = struct ::stat;
 
     file_status status() const {

@@ -41,7 +41,8 @@ inline constexpr std::uint64_t published_only = 2; ///< Consult neither the sour
 inline constexpr std::uint64_t from_source = 4;    ///< The source was read for this; in a notice, the source has it.
 inline constexpr std::uint64_t durable = 8;
 inline constexpr std::uint64_t finished = 16; ///< The asker has called `close`; in a reply, all the node's ranks have.
-inline constexpr std::uint64_t in_collective = 32; ///< The asker waits in its communicator, which counts as finished.
+/// The asker waits in its communicator; in a reply, one of the node's ranks does, where it should be closing.
+inline constexpr std::uint64_t in_collective = 32;
 } // namespace flag
 
 struct header {

@@ -2,7 +2,7 @@
 
 // A communicator cannot tell a rank with hours of work left from one that is stopped. The cache can, since a working
 // rank's threads answer. So ranks wait for one another here, and meet in the communicator once all have finished.
-// A rank that waits in the communicator already, as after a failure, counts as finished: only there can it be told.
+// A rank that waits in the communicator already, as after a failure, ends the wait: only there can it be told.
 
 #include <dataparallel/comm/detail/under_way.hpp>
 #include <dataparallel/comm/detail/wording.hpp>
@@ -41,7 +41,9 @@ public:
         heartbeat_.join();
     }
 
-    /// Returns once all of the job's `ranks` have called it. Throws once the only ones that have not are lost.
+    /// Returns once all of the job's `ranks` have called it, or one is in a collective instead. Throws once the only
+    /// ones
+    /// that have not are lost.
     void finish(int ranks) {
         // A rank that is itself cut off should not wait for every node in turn.
         constexpr int most_silent_nodes = 4;
@@ -55,9 +57,12 @@ public:
             int silent_nodes = 0;
             for (std::size_t step = 0; step < job_.nodes.size() && silent_nodes < most_silent_nodes; ++step) {
                 try {
-                    for (std::chrono::microseconds pause(100); is_working((job_.mine + step) % job_.nodes.size());) {
+                    for (std::chrono::microseconds pause(100);; pause = std::min(2 * pause, longest_pause)) {
+                        header const reply = ask((job_.mine + step) % job_.nodes.size());
+                        if (reply.has(flag::in_collective)) return;
+                        if (reply.has(flag::finished)) break;
                         waited = true;
-                        std::this_thread::sleep_for(pause = std::min(2 * pause, longest_pause));
+                        std::this_thread::sleep_for(pause);
                     }
                 } catch (dead_node const& problem) {
                     gone = problem.what();
@@ -73,14 +78,14 @@ public:
     }
 
 private:
-    bool is_working(std::size_t to) const {
+    header ask(std::size_t to) const {
         header request = net_.greeting();
         request.flags = flag::finished;
         auto const reply = own_ != nullptr && to == job_.mine ? own_->answer(request) : net_.insist(to, request);
         if (reply.kind != kind::done)
             fail<lost_node>("peer_cache: rank ", reply.rank, " has been silent for ", shared_.options.timeout.count(),
                             " ms");
-        return !reply.has(flag::finished);
+        return reply;
     }
 
     context& shared_;
