@@ -2,7 +2,6 @@
 
 #include <support/vocabulary.hpp>
 
-#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>

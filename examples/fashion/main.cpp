@@ -54,7 +54,7 @@ struct training {
         classifier model;
         std::size_t tests = 0;
         for (auto const& batch : loader) { // There is a lane for each rank, so each batch ends a step.
-            if (!batch.batch.is_filler())
+            if (!batch.is_filler())
                 for (picture const& shown : batch.data) model.learn(shown);
             dp::all_reduce(comm, model.gradient(), dp::op::sum);
             model.update(batch.step.samples(), batch.epoch);

@@ -47,9 +47,9 @@ struct corpus {
 };
 
 corpus read_corpus() {
-
+    constexpr std::size_t max_words = 5000;
     auto const fortunes = read_fortunes();
-    vocabulary const known(fortunes, 5000);
+    vocabulary const known(fortunes, max_words);
     corpus data;
     data.words = static_cast<std::int64_t>(known.size());
     std::map<std::string, std::int64_t> categories;

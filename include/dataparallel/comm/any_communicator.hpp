@@ -105,8 +105,8 @@ inline constexpr comm_functions functions_of = [] {
             return static_cast<C*>(c)->subgroup(members);
         };
     if constexpr (has.deadline)
-        table.suspend_deadline = [](void* c, bool patient) -> bool {
-            return static_cast<C*>(c)->suspend_deadline(patient);
+        table.suspend_deadline = [](void* c, bool suspended) -> bool {
+            return static_cast<C*>(c)->suspend_deadline(suspended);
         };
     if constexpr (has.observe)
         table.observe = [](void* c, collective_call const& call) { static_cast<C*>(c)->observe(call); };

@@ -10,19 +10,19 @@ namespace dataparallel {
 class [[nodiscard]] without_deadline {
 public:
     template <communicator C>
-    explicit without_deadline(C& comm) : channel_(detail::channel_of(comm)), was_patient_(suspend_deadline(true)) {}
+    explicit without_deadline(C& comm) : channel_(detail::channel_of(comm)), was_suspended_(suspend_deadline(true)) {}
     without_deadline(without_deadline const&) = delete;
     without_deadline& operator=(without_deadline const&) = delete;
-    ~without_deadline() { suspend_deadline(was_patient_); }
+    ~without_deadline() { suspend_deadline(was_suspended_); }
 
 private:
-    bool suspend_deadline(bool patient) const {
+    bool suspend_deadline(bool suspended) const {
         return channel_.native->suspend_deadline != nullptr &&
-               channel_.native->suspend_deadline(channel_.object, patient);
+               channel_.native->suspend_deadline(channel_.object, suspended);
     }
 
     detail::channel channel_;
-    bool was_patient_;
+    bool was_suspended_;
 };
 
 } // namespace dataparallel

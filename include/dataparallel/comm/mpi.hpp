@@ -63,7 +63,7 @@ public:
 
     // The refinements. Use them through the free functions, which check their arguments.
 
-    bool suspend_deadline(bool patient) { return std::exchange(patient_, patient); }
+    bool suspend_deadline(bool suspended) { return std::exchange(deadline_suspended_, suspended); }
 
     /// Never a blocking call: this is where ranks wait for one another, so they should sleep and heed the deadline.
     bool barrier(std::uint64_t token) {
@@ -209,7 +209,7 @@ private:
     void await(std::string_view call, Start const& start) {
         MPI_Request request = MPI_REQUEST_NULL;
         check(start(&request), call);
-        or_break([&] { wait_for(request, patient_ ? std::nullopt : options_.timeout, call); });
+        or_break([&] { wait_for(request, deadline_suspended_ ? std::nullopt : options_.timeout, call); });
     }
 
     /// A copy of `input` in the staging buffer, followed by `room` bytes.
@@ -261,7 +261,7 @@ private:
     std::unique_ptr<state, release> state_;
     mpi_communicator_options options_;
     bool staged_;
-    bool patient_ = false;
+    bool deadline_suspended_ = false;
     int rank_ = 0;
     int size_ = 1;
 };

@@ -67,7 +67,7 @@ public:
 
     // The refinements. Use them through the free functions, which check their arguments.
 
-    bool suspend_deadline(bool patient) { return std::exchange(sync_->patient, patient); }
+    bool suspend_deadline(bool suspended) { return std::exchange(sync_->deadline_suspended, suspended); }
 
     void gather(std::span<std::byte const> mine, std::span<std::byte> all, int /*root*/) {
         std::uint64_t const total = mine.size();

@@ -4,7 +4,6 @@
 
 #include <concepts>
 #include <exception>
-#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>

@@ -164,9 +164,9 @@ void check_blend(std::size_t sources, blend_options const& options) {
 
 } // namespace detail
 
-/// Interleaves sources so that each is always less than one draw from its share of the rounded weights. Across changes
-/// a source stays within a few draws of the sum of its shares. No position is slower than another, memory does not grow
-/// with `size`, and neither a larger `size` nor a later change alters the positions before.
+/// Interleaves sources so that each stays as close to its share as `blend_shares` says, and across changes within a few
+/// draws of the sum of its shares. The time of a look-up does not grow with the position, nor memory with `size`, and
+/// neither a larger `size` nor a later change alters the positions before.
 template <class = void>
 blend_view blend(std::vector<blend_source> const& sources, blend_options const& options) {
     detail::check_blend(sources.size(), options);

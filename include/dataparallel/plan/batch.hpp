@@ -4,7 +4,6 @@
 #include <dataparallel/plan/plan.hpp>
 
 #include <algorithm>
-#include <memory>
 #include <optional>
 #include <utility>
 

@@ -2,11 +2,9 @@
 
 #include <dataparallel/plan/checkpoint_text.hpp>
 
-#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 namespace dataparallel {

@@ -62,7 +62,7 @@ public:
 
     // The refinements. Use them through the free functions, which check their arguments.
 
-    bool suspend_deadline(bool patient) { return std::exchange(patient_, patient); }
+    bool suspend_deadline(bool suspended) { return std::exchange(deadline_suspended_, suspended); }
 
     void broadcast(std::span<std::byte> data, int root) {
         exchange("broadcast", [&] {
@@ -117,7 +117,7 @@ private:
         // c10d cannot say "no deadline". This is about the most milliseconds that an `int` holds.
         constexpr std::chrono::days longest{24};
         Options how;
-        how.timeout = patient_ ? longest : options_.timeout.value_or(c10d::kUnsetTimeout);
+        how.timeout = deadline_suspended_ ? longest : options_.timeout.value_or(c10d::kUnsetTimeout);
         return how;
     }
 
@@ -146,7 +146,7 @@ private:
     c10::intrusive_ptr<c10d::Backend> group_;
     torch_communicator_options options_;
     std::string broken_;
-    bool patient_ = false;
+    bool deadline_suspended_ = false;
 };
 
 } // namespace dataparallel

@@ -80,7 +80,7 @@ public:
 
     shm_segment segment;
     std::chrono::milliseconds timeout;
-    bool patient = false;
+    bool deadline_suspended = false;
     /// While a subgroup gathers, only its parent knows of members that die before they join.
     std::function<std::optional<std::string>()> loss_elsewhere;
 
@@ -170,7 +170,7 @@ private:
             if (now - checked < nap) continue;
             // Time in which this process was suspended, as by Ctrl-Z with the rest of its job, hardly counts.
             waited += std::min<clock::duration>(now - std::exchange(checked, now), seconds(1));
-            check_on_others(!patient && duration_cast<milliseconds>(waited) >= timeout);
+            check_on_others(!deadline_suspended && duration_cast<milliseconds>(waited) >= timeout);
         }
     }
 

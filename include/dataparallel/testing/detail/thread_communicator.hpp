@@ -26,7 +26,7 @@ public:
 
     int rank() const { return rank_; }
     int size() const { return static_cast<int>(group_->seats.size()); }
-    bool suspend_deadline(bool patient) { return std::exchange(patient_, patient); }
+    bool suspend_deadline(bool suspended) { return std::exchange(deadline_suspended_, suspended); }
 
     void all_gather(std::span<std::byte const> mine, std::span<std::byte> all) {
         check_gather_room(mine, all, size());
@@ -100,7 +100,7 @@ private:
         auto& me = (*world_)[seat().world_rank];
         if (me.killed) throw rank_killed();
         world_->has_helper_threads |= me.thread != std::this_thread::get_id();
-        seat() = {seat().world_rank, input, output, true, patient_, std::exchange(me.late, false), false};
+        seat() = {seat().world_rank, input, output, true, deadline_suspended_, std::exchange(me.late, false), false};
 
         std::uint64_t const mine = group.exchanges;
         if (group.broken.empty() && std::ranges::all_of(group.seats, &thread_group::seat::arrived) && can_complete()) {
@@ -146,7 +146,7 @@ private:
         auto const& seats = group_->seats;
         auto const late = name_those([](auto const& other) { return other.late; });
         if (!late.empty() &&
-            std::ranges::any_of(seats, [](auto const& other) { return !other.late && !other.patient; }))
+            std::ranges::any_of(seats, [](auto const& other) { return !other.late && !other.deadline_suspended; }))
             return give_up(late + " did not arrive before the deadline (an injected fault)", true);
         if (std::ranges::all_of(seats, [&](auto const& other) { return other.input.size() == seat().input.size(); }))
             return true;
@@ -162,7 +162,7 @@ private:
         if (world_->is_deadlocked())
             return give_up(message("deadlock: every rank waits, and ", absent(), " in another group than this one"),
                            false);
-        if (!patient_ && std::chrono::duration_cast<std::chrono::milliseconds>(waited) >= world_->timeout)
+        if (!deadline_suspended_ && std::chrono::duration_cast<std::chrono::milliseconds>(waited) >= world_->timeout)
             return give_up(message(absent(), " did not arrive before the deadline of ", world_->timeout.count(), " ms"),
                            true);
         return true;
@@ -171,7 +171,7 @@ private:
     std::shared_ptr<thread_world> world_;
     std::shared_ptr<thread_group> group_;
     int rank_;
-    bool patient_ = false;
+    bool deadline_suspended_ = false;
     std::uint64_t subgroups_made_ = 0;
 };
 

@@ -23,7 +23,7 @@ struct thread_group {
         std::span<std::byte const> input;
         std::span<std::byte> output;
         bool arrived = false;
-        bool patient = false;
+        bool deadline_suspended = false;
         bool late = false;
         bool closed = false;
     };
