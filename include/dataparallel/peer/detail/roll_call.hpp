@@ -4,6 +4,7 @@
 // rank's threads answer. So ranks wait for one another here, and meet in the communicator once all have finished.
 // A rank that waits in the communicator already, as after a failure, ends the wait: only there can it be told.
 
+#include <dataparallel/comm/any_communicator.hpp>
 #include <dataparallel/comm/detail/under_way.hpp>
 #include <dataparallel/comm/detail/wording.hpp>
 #include <dataparallel/peer/detail/network.hpp>
