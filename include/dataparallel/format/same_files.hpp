@@ -36,6 +36,7 @@ void check_same_files(C&& comm, std::vector<file_info> const& files) {
     auto const digests = all_gather(comm, detail::listing_digest(files));
     if (std::ranges::count(digests, digests.front()) == std::ssize(digests)) return;
     std::vector<std::pair<std::string, std::uint64_t>> mine;
+    mine.reserve(files.size());
     for (auto const& file : files) mine.emplace_back(file.name, file.size);
     auto first = mine;
     broadcast(comm, first, 0);

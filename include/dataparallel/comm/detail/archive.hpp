@@ -161,6 +161,7 @@ private:
                          std::ranges::size(range) * sizeof(element_t<Range>));
         } else if constexpr (wire_of<Range>() == wire::unordered) {
             std::vector<decltype(encode(std::declval<element_t<Range>>()))> sorted;
+            sorted.reserve(static_cast<std::size_t>(std::ranges::distance(range)));
             for (auto const& element : range) sorted.push_back(encode<element_t<Range>>(element));
             std::sort(sorted.begin(), sorted.end());
             for (auto const& element : sorted) bytes += element;

@@ -82,7 +82,7 @@ private:
     header ask(std::size_t to) const {
         header request = net_.greeting();
         request.flags = flag::finished;
-        auto const reply = own_ != nullptr && to == job_.mine ? own_->answer(request) : net_.insist(to, request);
+        auto reply = own_ != nullptr && to == job_.mine ? own_->answer(request) : net_.insist(to, request);
         if (reply.kind != kind::done)
             fail<lost_node>("peer_cache: rank ", reply.rank, " has been silent for ", shared_.options.timeout.count(),
                             " ms");
