@@ -14,7 +14,7 @@ XXHASH = "xxhash/[>=0.8.0]"
 COMPONENTS = {
     "shm": [BOOST],
     "mpi": ["openmpi/[>=4.1]"],
-    "cache": [BOOST, XXHASH],
+    "cache": [XXHASH],
     "format": [BOOST, XXHASH],
     "stored_plan": [BOOST, XXHASH],
     "loader": [BOOST],
