@@ -70,3 +70,24 @@ TEST_CASE("publishing evicts copies, and nothing evicts what is published") {
     job.start({0}, {.capacity = 1});
     CHECK(read_whole(job[0], "made") == "123456");
 }
+
+TEST_CASE("a publish waits for reads of the copy that it must evict") {
+    cluster job;
+    job.source.write("read", std::string(100'000, 'r'));
+    job.start({0, 0}, {.capacity = 150'000});
+    std::string const made(100'000, 'm');
+    std::atomic<bool> is_over = false;
+    std::thread reader([&] {
+        for (int reads = 0; reads < 100'000 && !is_over; ++reads) {
+            read_whole(job[1], "read");
+            std::this_thread::sleep_for(20us);
+        }
+    });
+    for (int round = 0; round < 50; ++round) {
+        CHECK(eventually([&] { return job[0].stats().cached.objects + job[1].stats().cached.objects == 1; }));
+        CHECK_NOTHROW(job[0].publish("made", bytes_of(made)));
+        job[0].withdraw("made");
+    }
+    is_over = true;
+    reader.join();
+}

@@ -8,6 +8,7 @@
 
 #include <map>
 #include <memory>
+#include <thread>
 #include <unordered_map>
 
 namespace dataparallel::detail::peer {
@@ -100,14 +101,22 @@ public:
         }
     }
 
-    /// Keeps an only copy, evicting what it must. The object that it replaces stays until the new one is whole.
+    /// Keeps an only copy, evicting what it must, and waiting for reads of that to end. The object that it replaces
+    /// stays
+    /// until the new one is whole.
     object_ref keep_published(object what, bool durable, content_writer const& write) {
         std::unique_lock lock(mutex_);
-        if (!reserve(what.size, ~std::uint64_t{0}))
-            fail<cache_error>("peer_cache: cannot publish '", what.name, "' of ", what.size, " bytes: capacity is ",
-                              shared_.options.capacity, ", and too much of it is published, held or in use",
-                              foreign_.bytes == 0 ? "" : message(" (", foreign_.bytes, " bytes under another key)"),
-                              "; withdraw objects or raise capacity");
+        auto const deadline = after(shared_.options.timeout);
+        while (!reserve(what.size, ~std::uint64_t{0})) {
+            if (!fits_once_reads_end(what.size) || clock::now() >= deadline || shared_.stopping)
+                fail<cache_error>("peer_cache: cannot publish '", what.name, "' of ", what.size, " bytes: capacity is ",
+                                  shared_.options.capacity, ", and too much of it is published, held or in use",
+                                  foreign_.bytes == 0 ? "" : message(" (", foreign_.bytes, " bytes under another key)"),
+                                  "; withdraw objects or raise capacity");
+            lock.unlock();
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));
+            lock.lock();
+        }
         std::uint64_t const seal = write_unlocked(lock, what, durable, write);
         std::uint64_t const now = what.turn = ++table_.uses();
         return insert(std::move(what), now, seal).what;
@@ -269,6 +278,15 @@ private:
         for (auto const victim : victims) evict(victim);
         used_ += size;
         return true;
+    }
+
+    bool fits_once_reads_end(std::uint64_t size) const {
+        std::uint64_t const capacity = shared_.options.capacity;
+        if (size > capacity) return false;
+        std::uint64_t left = used_;
+        for (auto at = copies_.begin(); at != copies_.end() && left > capacity - size; ++at)
+            if (!holds_.contains(at->second.what->name)) left -= at->second.what->size;
+        return left <= capacity - size;
     }
 
     bool admit(object const& what, std::uint64_t wanted) {
