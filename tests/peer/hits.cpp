@@ -85,7 +85,7 @@ TEST_CASE("hits are right while copies are evicted and their cards reused") {
 TEST_CASE("a copy is not evicted while another rank reads it by its card") {
     namespace peer = dp::detail::peer;
     scratch_folder const scratch;
-    peer::context shared({.capacity = 3});
+    peer::context shared({.capacity = 3, .timeout = 10ms});
     peer::hit_table serving;
     peer::hit_table other;
     other.attach(serving.create(3), 3);

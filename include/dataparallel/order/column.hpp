@@ -23,6 +23,13 @@ concept integer_range = std::ranges::random_access_range<Range> && std::ranges::
                         integer<std::ranges::range_value_t<Range>> &&
                         !std::same_as<std::ranges::range_value_t<Range>, char>; // Text is not lengths.
 
+inline std::uint64_t highest_of(std::span<std::uint64_t> values) {
+    std::uint64_t highest = 0;
+#pragma GCC unroll 4
+    for (std::uint64_t const value : values) highest = std::max(highest, value);
+    return highest;
+}
+
 /// `what` is the user's name for the values, for the error that a negative one throws.
 class column_source {
 public:
@@ -130,9 +137,7 @@ public:
     /// Replaces each sample's number by its value. `what` names the column in errors.
     void gather(std::span<index> samples, std::string_view what) const {
         if (samples.empty()) return;
-        index highest = 0;
-        for (index const sample : samples) highest = std::max(highest, sample);
-        require_entry(highest, what);
+        require_entry(detail::highest_of(samples), what);
         source_->gather(samples, what);
     }
 

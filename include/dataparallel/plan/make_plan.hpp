@@ -16,7 +16,6 @@ struct make_plan_options {
     std::optional<count> batches_per_step{};
     /// `drop` leaves out a last step that lacks a batch.
     dataparallel::tail tail = dataparallel::tail::keep;
-
     /// What a batch with lengths costs.
     batch_layout layout = batch_layout::padded;
 };

@@ -27,8 +27,6 @@ public:
         std::uint32_t node = 0;
     };
 
-    blend_tree() = default;
-
     /// `leaves` are the sources of positive weight, at least one. Their weights sum to less than 2^64.
     explicit blend_tree(std::vector<branch> leaves) {
         forks_.reserve(leaves.size() - 1);

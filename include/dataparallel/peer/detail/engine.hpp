@@ -126,7 +126,6 @@ public:
         try {
             parts_->publisher.wait();
             parts_->presence.finish(comm_.size());
-
             run_together(comm_, [&] { parts_->publisher.flush(); });
         } catch (...) {
             failure = std::current_exception();

@@ -102,8 +102,7 @@ public:
     }
 
     /// Keeps an only copy, evicting what it must, and waiting for reads of that to end. The object that it replaces
-    /// stays
-    /// until the new one is whole.
+    /// stays until the new one is whole.
     object_ref keep_published(object what, bool durable, content_writer const& write) {
         std::unique_lock lock(mutex_);
         auto const deadline = after(shared_.options.timeout);

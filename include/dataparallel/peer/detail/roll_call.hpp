@@ -43,13 +43,11 @@ public:
     }
 
     /// Returns once all of the job's `ranks` have called it, or one is in a collective instead. Throws once the only
-    /// ones
-    /// that have not are lost.
+    /// ones that have not are lost.
     void finish(int ranks) {
         // A rank that is itself cut off should not wait for every node in turn.
         constexpr int most_silent_nodes = 4;
-        // All ranks may be asking one node.
-        auto const longest_pause = std::chrono::microseconds(250) * std::max(ranks, 80);
+
         std::string silent;
         std::string gone; // Perhaps only because it gave up on a silent one first.
         // A node may be lost, or return, while another is waited for, so only a round without a wait counts.
@@ -58,13 +56,8 @@ public:
             int silent_nodes = 0;
             for (std::size_t step = 0; step < job_.nodes.size() && silent_nodes < most_silent_nodes; ++step) {
                 try {
-                    for (std::chrono::microseconds pause(100);; pause = std::min(2 * pause, longest_pause)) {
-                        header const reply = ask((job_.mine + step) % job_.nodes.size());
-                        if (reply.has(flag::in_collective)) return;
-                        if (reply.has(flag::finished)) break;
-                        waited = true;
-                        std::this_thread::sleep_for(pause);
-                    }
+                    auto const seen = await_node((job_.mine + step) % job_.nodes.size(), ranks, waited);
+                    if (seen.has(flag::in_collective)) return;
                 } catch (dead_node const& problem) {
                     gone = problem.what();
                 } catch (lost_node const& problem) {
@@ -79,6 +72,18 @@ public:
     }
 
 private:
+    /// Asks until no rank of the node still works, and sets `waited` if that took more than one question.
+    header await_node(std::size_t to, int ranks, bool& waited) const {
+        // All ranks may be asking one node.
+        auto const longest_pause = std::chrono::microseconds(250) * std::max(ranks, 80);
+        for (std::chrono::microseconds pause(100);; pause = std::min(2 * pause, longest_pause)) {
+            header reply = ask(to);
+            if (reply.has(flag::finished) || reply.has(flag::in_collective)) return reply;
+            waited = true;
+            std::this_thread::sleep_for(pause);
+        }
+    }
+
     header ask(std::size_t to) const {
         header request = net_.greeting();
         request.flags = flag::finished;

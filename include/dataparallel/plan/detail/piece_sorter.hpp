@@ -14,13 +14,6 @@
 
 namespace dataparallel::detail {
 
-inline std::uint64_t highest_of(std::span<std::uint64_t> values) {
-    std::uint64_t highest = 0;
-#pragma GCC unroll 4
-    for (std::uint64_t const value : values) highest = std::max(highest, value);
-    return highest;
-}
-
 /// Whether an order holds each of 0 to size - 1 once.
 inline bool is_permutation(order_source const& source) {
     if (source.is_permutation()) return true;

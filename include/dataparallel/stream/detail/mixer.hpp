@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -95,9 +96,9 @@ private:
         if (slots_ == 0) return draws;
         if (read_ <= slots_) return 0;
         std::uint64_t record = std::min(draws + slots_, read_);
-        plain_vector<bool> filled(slots_);
+        std::vector<bool> filled(slots_);
         for (std::uint64_t left = slots_; left != 0;) {
-            bool& slot = filled[slot_of(--record)];
+            auto slot = filled[slot_of(--record)];
             if (!slot) --left;
             slot = true;
         }
