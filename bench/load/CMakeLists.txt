@@ -1,1 +1,4 @@
-dataparallel_add_folders()
+find_package(ZLIB REQUIRED)
+dataparallel_benchmark(loader SOURCES overhead.cpp storage.cpp accuracy.cpp COMPONENTS loader hdfs
+                       LINK benchmark::benchmark_main ZLIB::ZLIB)
+target_include_directories(bench_loader PRIVATE "${PROJECT_SOURCE_DIR}/examples")

@@ -2,7 +2,7 @@
 
 #include "corpus.hpp"
 
-#include <dataparallel/load/collate.hpp>
+#include <dataparallel/collate/collate.hpp>
 #include <dataparallel/order/shuffle.hpp>
 #include <dataparallel/plan/checkpoint_text.hpp>
 #include <dataparallel/plan/deal.hpp>

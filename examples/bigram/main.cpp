@@ -8,11 +8,11 @@
 #include "model.hpp"
 #include "snapshot.hpp"
 
+#include <dataparallel/collate/context_parallel.hpp>
+#include <dataparallel/collate/loss.hpp>
 #include <dataparallel/comm/rank_zero.hpp>
-#include <dataparallel/load/context_parallel.hpp>
-#include <dataparallel/load/loss.hpp>
-#include <dataparallel/load/sharing.hpp>
 #include <dataparallel/mesh/owners.hpp>
+#include <dataparallel/mesh/sharing.hpp>
 
 #include <support/ranks.hpp>
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <dataparallel/collate/token_batch.hpp>
 #include <dataparallel/comm/reduce.hpp>
-#include <dataparallel/load/token_batch.hpp>
 #include <dataparallel/mesh/groups.hpp>
 
 #include <cmath>

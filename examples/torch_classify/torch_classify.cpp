@@ -4,9 +4,9 @@
 #include "gloo.hpp"
 #include "support/vocabulary.hpp"
 
+#include <dataparallel/collate/collate.hpp>
 #include <dataparallel/comm/launch.hpp>
 #include <dataparallel/comm/reduce.hpp>
-#include <dataparallel/load/collate.hpp>
 #include <dataparallel/order/shuffle.hpp>
 #include <dataparallel/plan/bucket.hpp>
 #include <dataparallel/plan/checkpoint_text.hpp>

@@ -1,1 +1,1 @@
-dataparallel_test(core SOURCES core.cpp plain_vector.cpp)
+dataparallel_test(core SOURCES core.cpp)

@@ -1,8 +1,8 @@
 #include "helpers.hpp"
 
 #include <dataparallel/format/idx.hpp>
-#include <dataparallel/format/same_files.hpp>
 #include <dataparallel/order/shard.hpp>
+#include <dataparallel/records/same_files.hpp>
 
 TEST_CASE("fixed records are numbered through their files") {
     auto const from = storage_of({{"a", "#aabb"}, {"b", "#"}, {"c", "#cc"}, {"d", "#ddeeff"}});

@@ -1,17 +1,16 @@
 #!/usr/bin/env bash
-# Includes point one way, the umbrella stays light, and no header changes with the user's flags or packages.
+# Includes point one way, the umbrella needs no other library, and no header changes with the user's flags or packages.
 # shellcheck source=tests/headers/common.sh
 source "$(dirname "$0")/common.sh"
 
 # A folder may include these, and whatever they may.
 declare -A may_include=(
-  [core]='' [order]='core' [plan]='order' [comm]='core' [storage]='core' [mesh]='comm' [cache]='comm'
-  [format]='storage cache' [peer]='storage comm' [stream]='plan comm' [load]='plan mesh storage'
-  [torch]='load format peer stream'
+  [core]='' [os]='core' [order]='core' [plan]='order os' [comm]='os' [storage]='os' [mesh]='comm' [cache]='comm'
+  [records]='storage cache' [format]='records' [collate]='plan mesh' [stream]='plan comm'
+  [load]='collate records stream' [peer]='storage comm' [torch]='load format peer'
 )
 standard='^[a-z_]+$|^range/v3/'
-system='^(sys/[a-z]+|unistd|fcntl|dirent|immintrin)\.h$'
-slow_to_compile='^(regex|iostream|future|random|range/v3/(all|view|action|algorithm|core)\.hpp)$'
+system='^(sys/[a-z]+|unistd|fcntl|dirent|pthread|immintrin)\.h$'
 
 status=0
 complain() { echo "$*"; status=1; }
@@ -34,6 +33,8 @@ visit dataparallel.hpp
 
 for header in $(headers all); do
   folder=${header%%[/.]*}
+  # A released header that has moved is one line.
+  [[ $(<"$header") != "#include <dataparallel/$(own_includes_of "$header" | head -n 1)>" ]] || continue
   [[ $(head -n 1 "$header") == '#pragma once' ]] || complain "$header does not start with #pragma once"
   if [[ $header == */* && $folder != testing && ! -v may_include[$folder] ]]; then
     complain "$header is in a folder that the layout does not have"
@@ -44,10 +45,9 @@ for header in $(headers all); do
     if [[ $part == "$name" ]]; then
       [[ -n ${in_umbrella[$header]:-} || $folder == testing ]] || continue
       [[ $name =~ $standard|$system ]] || complain "$header must need only the standard library and range-v3, not <$name>"
-      [[ $folder == testing || ! $name =~ $slow_to_compile ]] || complain "$header slows the umbrella with <$name>"
     elif [[ $folder == testing ]]; then
       [[ $part == testing/* || -n ${in_umbrella[$part]:-} ]] || complain "$header includes $part, not of the umbrella"
-    elif [[ $folder == dataparallel ]]; then
+    elif [[ $header != */* ]]; then
       [[ $part != testing* ]] || complain "the umbrella includes $part"
     else
       reaches "$folder" "${part%%/*}" || complain "$header includes $part, which $folder/ may not"

@@ -1,1 +1,1 @@
-dataparallel_add_folders()
+dataparallel_test(loader SOURCES block_shuffle.cpp delivery.cpp reading.cpp faults.cpp token_rows.cpp COMPONENTS loader format)

@@ -150,7 +150,7 @@ TEST_CASE("over random changes each source stays near the sum of its shares") {
 TEST_CASE("changes that are chosen to drive sources from their shares cannot drive them far", "[slow]") {
     constexpr std::size_t sources = 6;
     dp::detail::random_stream random(4);
-    dp::detail::blend_schedule<> schedule(sources);
+    dp::detail::blend_schedule schedule(sources);
     std::vector<double> lags(sources);
     auto const spread = [](std::vector<double> const& values) {
         return std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
@@ -158,7 +158,7 @@ TEST_CASE("changes that are chosen to drive sources from their shares cannot dri
     std::vector<dp::weight_change> changes;
     std::uint64_t size = 0;
     for (int k = 0; k < 400; ++k) {
-        dp::detail::blend_schedule<> worst = schedule;
+        dp::detail::blend_schedule worst = schedule;
         std::vector<double> worst_lags(sources);
         std::uint64_t worst_length = 0;
         changes.push_back({size});
@@ -167,7 +167,7 @@ TEST_CASE("changes that are chosen to drive sources from their shares cannot dri
             index_list whole;
             for (double const weight : weights) whole.push_back(static_cast<std::uint64_t>(weight));
             std::uint64_t const length = 1 + random.below(1ULL << random.below(7));
-            dp::detail::blend_schedule<> tried = schedule;
+            dp::detail::blend_schedule tried = schedule;
             tried.add_phase(whole, length);
             std::vector<double> after = lags;
             double const total = std::accumulate(weights.begin(), weights.end(), 0.0);

@@ -1,6 +1,6 @@
 #include "sources.hpp"
 
-#include <dataparallel/load/collate.hpp>
+#include <dataparallel/collate/collate.hpp>
 
 #include <map>
 #include <memory>

@@ -1,6 +1,6 @@
 #include "support.hpp"
 
-#include <dataparallel/load/collate.hpp>
+#include <dataparallel/collate/collate.hpp>
 #include <dataparallel/order/shuffle.hpp>
 #include <dataparallel/plan/bucket.hpp>
 #include <dataparallel/plan/checkpoint.hpp>

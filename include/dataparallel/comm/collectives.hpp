@@ -18,7 +18,7 @@ concept sendable = detail::travels<detail::received_t<T>>;
 /// Returns once every rank has called it.
 template <communicator C>
 void barrier(C&& comm) {
-    detail::meeting<> const met(detail::channel_of(comm), {.kind = collective::barrier});
+    detail::meeting const met(detail::channel_of(comm), {.kind = collective::barrier});
 }
 
 /// Gives `value` the content that it has on `root`. A container is resized; a span must have the same size everywhere.

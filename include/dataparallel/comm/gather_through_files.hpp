@@ -22,8 +22,7 @@ namespace detail {
 /// A file's size and digest.
 using file_receipt = std::pair<std::uint64_t, std::uint64_t>;
 
-template <class = void>
-file_receipt write_part(std::filesystem::path const& path, std::string_view bytes) {
+inline file_receipt write_part(std::filesystem::path const& path, std::string_view bytes) {
     std::FILE* const file = std::fopen(path.c_str(), "wb");
     bool const written = file != nullptr && std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
     if (file == nullptr || std::fclose(file) != 0 || !written) {
@@ -34,8 +33,8 @@ file_receipt write_part(std::filesystem::path const& path, std::string_view byte
     return {bytes.size(), digest_of_bytes(bytes)};
 }
 
-template <class = void>
-std::string read_part(std::filesystem::path const& path, file_receipt receipt, std::chrono::milliseconds timeout) {
+inline std::string read_part(std::filesystem::path const& path, file_receipt receipt,
+                             std::chrono::milliseconds timeout) {
     using namespace std::chrono;
     auto const start = steady_clock::now();
     std::string bytes(receipt.first, '\0');

@@ -64,18 +64,16 @@ inline std::array<std::uint64_t, 2> agreement_note(parcel const& mine) {
     return {digest_of_bytes(mine.bytes), mine.failed};
 }
 
-template <class = void>
-bool ranks_agree(channel const& comm, parcel const& mine, std::uint64_t signature) {
+inline bool ranks_agree(channel const& comm, parcel const& mine, std::uint64_t signature) {
     auto const note = agreement_note(mine);
-    meeting<> const met(comm, {.kind = collective::check_agreement, .signature = signature}, bytes_of(note));
+    meeting const met(comm, {.kind = collective::check_agreement, .signature = signature}, bytes_of(note));
     for (std::size_t rank = 0; rank < comm.ranks(); ++rank)
         if (met.read<std::array<std::uint64_t, 2>>(rank) != note) return false;
     return !mine.failed;
 }
 
-template <class = void>
-[[noreturn]] void report_disagreement(channel const& comm, parcel const& mine, std::string shown,
-                                      std::string_view what) {
+[[noreturn]] inline void report_disagreement(channel const& comm, parcel const& mine, std::string shown,
+                                             std::string_view what) {
     if (shown.find("…") != std::string::npos) shown += message(" (digest ", to_hex(digest_of_bytes(mine.bytes)), ')');
     auto const views = gather_parcels(comm, {.kind = collective::check_agreement}, mine.failed ? mine : parcel{shown});
     fail<comm_error>("ranks disagree on ", what, ": ", contrast(views, "has", "have"));
@@ -99,7 +97,7 @@ void check_agreement(C&& comm, T&& value, std::string_view what) {
 /// original nested in it where it was thrown. `work` may call collectives on `comm`, which stays usable.
 template <communicator C, std::invocable Work>
 auto run_together(C&& comm, Work&& work) {
-    detail::joint_section<> section(detail::channel_of(comm));
+    detail::joint_section section(detail::channel_of(comm));
     if constexpr (std::is_void_v<std::invoke_result_t<Work>>) {
         section.run(work);
     } else {

@@ -17,7 +17,7 @@ template <communicator C, sendable T>
     std::size_t total = 0;
     for (auto const& part : everyone) total += part.size();
     std::vector<T> ordered(total);
-    detail::plain_vector<int> sender(total, -1);
+    std::vector<int> sender(total, -1);
     for (std::size_t rank = 0; rank < everyone.size(); ++rank) {
         for (auto& [position, result] : everyone[rank]) {
             if (position >= total) continue; // leaves a gap, which is reported below
@@ -28,7 +28,7 @@ template <communicator C, sendable T>
             ordered[position] = std::move(result);
         }
     }
-    if (int const* const gap = std::find(sender.begin(), sender.end(), -1); gap != sender.end())
+    if (auto const gap = std::find(sender.begin(), sender.end(), -1); gap != sender.end())
         detail::fail<data_error>("all_gather_in_order: no rank has a result for position ", gap - sender.begin(),
                                  "; where samples are skipped, use all_gather");
     return ordered;

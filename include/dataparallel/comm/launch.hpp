@@ -31,7 +31,6 @@ using environment_lookup = std::function<char const*(char const*)>;
 
 namespace detail {
 
-template <class = void>
 class launch_reader {
 public:
     explicit launch_reader(environment_lookup const& lookup) : lookup_(lookup) {}
@@ -142,9 +141,10 @@ private:
 /// Reads this process's place from its launcher's variables; without a launcher it is rank 0 of 1. The innermost
 /// launcher wins, so torchrun or mpirun may run inside a Slurm or Flux job. A variable that is malformed, or at odds
 /// with another, throws a `config_error` that names it.
-template <class = void>
-launch_info detect_launch(environment_lookup const& lookup = [](char const* name) { return std::getenv(name); }) {
-    detail::launch_reader<> const env(lookup);
+inline launch_info detect_launch(environment_lookup const& lookup = [](char const* name) {
+    return std::getenv(name);
+}) {
+    detail::launch_reader const env(lookup);
     // Job scripts often export WORLD_SIZE for a later launcher, so by itself it announces none.
     if (env.has("RANK")) return env.read(launcher::torchrun, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE");
     if (env.has("OMPI_COMM_WORLD_RANK"))

@@ -47,7 +47,7 @@ public:
 
     /// Collective. The ranks that can share memory with this one.
     mpi_communicator node_group() {
-        detail::meeting<> const met(detail::channel_of(*this), {.kind = collective::subgroup, .signature = 1});
+        detail::meeting const met(detail::channel_of(*this), {.kind = collective::subgroup, .signature = 1});
         MPI_Comm group = MPI_COMM_NULL;
         check(MPI_Comm_split_type(comm(), MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &group), "MPI_Comm_split_type");
         return {adopted{group}, options_};

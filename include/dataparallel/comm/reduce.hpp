@@ -30,7 +30,7 @@ void reduce_numbers(channel const& comm, std::span<T> values, op how, std::uint6
                                .elements = values.size(),
                                .signature = keys};
     if (how == op::mean && !std::is_floating_point_v<T>) {
-        meeting<> const met(comm, call);
+        meeting const met(comm, call);
         fail<config_error>("all_reduce: a mean of integers would be rounded; pass them as double, or take their sum");
     }
     reduce_bytes(comm, call, std::as_writable_bytes(values), reduction_of<T>(how));

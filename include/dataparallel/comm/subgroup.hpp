@@ -7,19 +7,19 @@
 #include <array>
 #include <cstdint>
 #include <tuple>
+#include <vector>
 
 namespace dataparallel {
 namespace detail {
 
-template <class = void>
-any_communicator make_subgroup(channel const& comm, std::int64_t colour, std::int64_t key) {
+inline any_communicator make_subgroup(channel const& comm, std::int64_t colour, std::int64_t key) {
     struct wish {
         std::int64_t colour;
         std::int64_t key;
         std::int64_t rank;
     };
-    meeting<> const met(comm, {.kind = collective::subgroup}, bytes_of(std::array{colour, key}));
-    plain_vector<wish> sorted(comm.ranks());
+    meeting const met(comm, {.kind = collective::subgroup}, bytes_of(std::array{colour, key}));
+    std::vector<wish> sorted(comm.ranks());
     for (std::size_t rank = 0; rank < comm.ranks(); ++rank) {
         auto const note = met.read<std::array<std::int64_t, 2>>(rank);
         sorted[rank] = {note[0], note[1], static_cast<std::int64_t>(rank)};
@@ -34,7 +34,7 @@ any_communicator make_subgroup(channel const& comm, std::int64_t colour, std::in
     if (comm.native->subgroup == nullptr)
         fail<config_error>("subgroup: this communicator cannot make groups of several ranks; give it the `subgroup` "
                            "refinement, or use one of the library's back ends");
-    plain_vector<int> members;
+    std::vector<int> members;
     for (wish const& entry : sorted)
         if (entry.colour == colour) members.push_back(static_cast<int>(entry.rank));
     return comm.native->subgroup(comm.object, {members.data(), members.size()});

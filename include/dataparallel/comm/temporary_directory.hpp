@@ -18,7 +18,6 @@ struct temporary_directory_options {
 
 namespace detail {
 
-template <class = void>
 class joint_directory {
 public:
     joint_directory(any_communicator comm, std::filesystem::path const& parent) : comm_(std::move(comm)) {
@@ -77,7 +76,7 @@ private:
 /// ranks, and then removes it, also after a failure. Nodes that do not share that storage each get their own.
 template <communicator C, std::invocable<std::filesystem::path const&> Work>
 auto with_temporary_directory(C&& comm, temporary_directory_options const& options, Work&& work) {
-    detail::joint_directory<> folder(comm, options.directory);
+    detail::joint_directory folder(comm, options.directory);
     auto const run = [&] { return run_together(comm, [&] { return work(folder.path()); }); };
     if constexpr (std::is_void_v<decltype(run())>) {
         run();

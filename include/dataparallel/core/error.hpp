@@ -8,44 +8,49 @@
 
 namespace dataparallel {
 
+// Default visibility lets one shared library catch what another throws, even under -fvisibility=hidden.
+
 /// The base of everything that the library throws. A message gives the value at fault and, if there is one, the remedy.
-struct error : std::runtime_error {
+struct [[gnu::visibility("default")]] error : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
 /// An option or an argument is wrong, whatever the data.
-struct config_error : error {
+struct [[gnu::visibility("default")]] config_error : error {
     using error::error;
 };
 
 /// The data is at fault: a length, an index, a record or a file's content.
-struct data_error : error {
+struct [[gnu::visibility("default")]] data_error : error {
     using error::error;
 };
 
 /// A checkpoint is damaged or belongs to another plan.
-struct checkpoint_error : error {
+struct [[gnu::visibility("default")]] checkpoint_error : error {
     using error::error;
 };
 
 /// A collective failed: a rank died, left, was late, disagreed or threw.
-struct comm_error : error {
+struct [[gnu::visibility("default")]] comm_error : error {
     using error::error;
 };
 
 /// A file could not be listed, read or written.
-struct storage_error : error {
+struct [[gnu::visibility("default")]] storage_error : error {
     using error::error;
 };
 
+/// The storage answered, and has no such file or folder.
+struct [[gnu::visibility("default")]] missing_file_error : storage_error {
+    using storage_error::storage_error;
+};
+
 /// A cache could not be built, opened or filled.
-struct cache_error : error {
+struct [[gnu::visibility("default")]] cache_error : error {
     using error::error;
 };
 
 namespace detail {
-
-inline void append(std::string& text, char const* part) { text += part; }
 
 template <class Part>
 void append(std::string& text, Part const& part) {
@@ -70,9 +75,7 @@ std::string message(Parts const&... parts) {
 /// Throws a `message` out of line, so that a check costs its caller only a branch.
 template <class Error, class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(Parts const&... parts) {
-    std::string text;
-    (detail::append(text, parts), ...);
-    throw Error(text);
+    throw Error(message(parts...));
 }
 
 } // namespace detail

@@ -37,10 +37,10 @@ struct decoded_file {
 };
 
 template <class T>
-struct decoded_table : file_table<> {
+struct decoded_table : file_table {
     decoded_table(any_storage from, std::vector<file_info> listed, decoder<T> given,
                   decoded_records_options const& options)
-        : file_table<>("decoded_records", std::move(from), std::move(listed), options.detect_changes),
+        : file_table("decoded_records", std::move(from), std::move(listed), options.detect_changes),
           decode(std::move(given)),
           offsets(joined_offsets(files())) {
         if (!decode) fail<config_error>(who(), ": the decoder is empty");
@@ -87,9 +87,9 @@ struct decoded_table : file_table<> {
 };
 
 template <class T>
-class decoded_block : public block_base<> {
+class decoded_block : public block_base {
 public:
-    decoded_block(std::shared_ptr<decoded_table<T> const> const& table, record_run run) : block_base<>(table, run) {
+    decoded_block(std::shared_ptr<decoded_table<T> const> const& table, record_run run) : block_base(table, run) {
         table->for_each_piece(run, [&](file_piece const& piece) {
             auto loaded = table->load(table->files()[piece.file]);
             auto const counted = table->records_of(piece.file).size;

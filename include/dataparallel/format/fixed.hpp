@@ -20,11 +20,10 @@ struct fixed_records_options {
 
 namespace detail {
 
-template <class = void>
-struct fixed_table : file_table<> {
+struct fixed_table : file_table {
     fixed_table(std::string_view name, any_storage from, std::vector<file_info> listed,
                 fixed_records_options const& options)
-        : file_table<>(name, std::move(from), std::move(listed), options.detect_changes),
+        : file_table(name, std::move(from), std::move(listed), options.detect_changes),
           record_bytes(require_positive(options.record_bytes, message(name, ": record_bytes"))),
           header_bytes(options.header_bytes) {
         if (record_bytes > options.max_record_bytes)
@@ -48,11 +47,10 @@ struct fixed_table : file_table<> {
     std::uint64_t header_bytes;
 };
 
-template <class = void>
-class fixed_block : public block_base<> {
+class fixed_block : public block_base {
 public:
-    fixed_block(std::shared_ptr<fixed_table<> const> const& table, record_run run)
-        : block_base<>(table, run), stride_(table->record_bytes), buffer_(run.size * stride_) {
+    fixed_block(std::shared_ptr<fixed_table const> const& table, record_run run)
+        : block_base(table, run), stride_(table->record_bytes), buffer_(run.size * stride_) {
         table->for_each_piece(run, [&](file_piece const& piece) {
             auto const out = buffer_.part(piece.place * stride_, piece.count * stride_);
             auto const offset = table->header_bytes + piece.first * stride_;
@@ -74,9 +72,8 @@ private:
 
 /// Files of records that all have one size, numbered through the files in the order given.
 /// A record is a `std::span<std::byte const>`. Making it reads nothing; a file that ends within a record is refused.
-class fixed_records : public detail::file_source<detail::fixed_table<>> {
+class fixed_records : public detail::file_source<detail::fixed_table> {
 public:
-    template <class = void>
     fixed_records(any_storage from, std::vector<file_info> listed, fixed_records_options const& options)
         : fixed_records("fixed_records", std::move(from), std::move(listed), options) {}
 
@@ -87,16 +84,12 @@ public:
         return run.size * record_bytes();
     }
 
-    template <class = void>
-    detail::fixed_block<> read(record_run run) const {
-        return {state_, run};
-    }
+    detail::fixed_block read(record_run run) const { return {state_, run}; }
 
 protected:
-    template <class = void>
     fixed_records(std::string_view who, any_storage from, std::vector<file_info> listed,
                   fixed_records_options const& options)
-        : file_source(std::make_shared<detail::fixed_table<>>(who, std::move(from), std::move(listed), options)) {}
+        : file_source(std::make_shared<detail::fixed_table>(who, std::move(from), std::move(listed), options)) {}
 };
 
 } // namespace dataparallel

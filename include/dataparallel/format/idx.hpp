@@ -28,8 +28,7 @@ struct idx_layout {
     std::uint64_t record_bytes = 1;
 };
 
-template <class = void>
-idx_layout read_idx_layout(any_storage const& from, file_info const& file) {
+inline idx_layout read_idx_layout(any_storage const& from, file_info const& file) {
     auto const refuse = [&](auto const&... why) { fail<data_error>("idx_records: '", file.name, "' ", why...); };
     std::array<std::uint8_t, 4 + 4 * 255> head{};
     auto const known = std::min<std::uint64_t>(file.size, head.size());
@@ -57,8 +56,7 @@ idx_layout read_idx_layout(any_storage const& from, file_info const& file) {
     return layout;
 }
 
-template <class = void>
-idx_layout common_idx_layout(any_storage const& from, std::vector<file_info> const& files) {
+inline idx_layout common_idx_layout(any_storage const& from, std::vector<file_info> const& files) {
     idx_layout const layout = files.empty() ? idx_layout{} : read_idx_layout(from, files.front());
     for (std::size_t k = 1; k < files.size(); ++k)
         if (auto const other = read_idx_layout(from, files[k]);
@@ -74,7 +72,6 @@ idx_layout common_idx_layout(any_storage const& from, std::vector<file_info> con
 /// dimension.
 class idx_records : public fixed_records {
 public:
-    template <class = void>
     idx_records(any_storage const& from, std::vector<file_info> const& listed, idx_records_options const& options = {})
         : idx_records(from, listed, options, detail::common_idx_layout(from, listed)) {}
 
@@ -84,7 +81,6 @@ public:
     std::vector<std::uint32_t> const& shape() const { return layout_.shape; }
 
 private:
-    template <class = void>
     idx_records(any_storage const& from, std::vector<file_info> const& listed, idx_records_options const& options,
                 detail::idx_layout layout)
         : fixed_records("idx_records", from, listed,

@@ -24,7 +24,6 @@ struct read_lengths_options {
 
 namespace detail {
 
-template <class = void>
 class lengths_parser {
 public:
     lengths_parser(std::streambuf& in, std::string_view name, read_lengths_options const& options)
@@ -190,17 +189,17 @@ private:
         return value;
     }
 
-    line_reader<> lines_;
+    line_reader lines_;
     std::uint64_t max_samples_;
     std::string row_;
     std::uint64_t line_ = 0; // Where `row_` starts.
-    plain_vector<std::string_view> cells_;
+    std::vector<std::string_view> cells_;
     char separator_ = ',';
     std::size_t columns_ = 1;
     std::size_t length_column_ = 0;
     std::size_t count_column_ = none;
     std::vector<std::uint32_t> lengths_;
-    plain_vector<std::uint64_t> counts_;
+    std::vector<std::uint64_t> counts_;
     std::uint64_t samples_ = 0;
 };
 
@@ -208,19 +207,18 @@ private:
 
 /// The lengths in a text, in its order: one on each line, or in columns under a header that names `length` and
 /// optionally `count`, which repeats a length. Anything else throws a `data_error` that gives `name` and the line.
-template <class = void>
-std::vector<std::uint32_t> read_lengths(std::istream& in, std::string_view name,
-                                        read_lengths_options const& options = {}) {
+inline std::vector<std::uint32_t> read_lengths(std::istream& in, std::string_view name,
+                                               read_lengths_options const& options = {}) {
     if (!in) detail::fail<storage_error>("read_lengths: cannot read ", name, ": the stream has failed");
     try {
-        return detail::lengths_parser<>(*in.rdbuf(), name, options).parse();
+        return detail::lengths_parser(*in.rdbuf(), name, options).parse();
     } catch (std::ios_base::failure const& failure) {
         detail::fail<storage_error>("read_lengths: cannot read ", name, ": ", failure.code().message());
     }
 }
 
-template <class = void>
-std::vector<std::uint32_t> read_lengths(std::filesystem::path const& file, read_lengths_options const& options = {}) {
+inline std::vector<std::uint32_t> read_lengths(std::filesystem::path const& file,
+                                               read_lengths_options const& options = {}) {
     auto const name = detail::message('\'', file.string(), '\'');
     std::ifstream in(file, std::ios::binary);
     if (int const code = errno; !in)

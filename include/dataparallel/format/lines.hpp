@@ -21,9 +21,9 @@ struct line_records_options {
 
 namespace detail {
 
-struct line_table : file_table<> {
+struct line_table : file_table {
     line_table(any_storage from, std::vector<file_info> listed, line_records_options const& given)
-        : file_table<>("line_records", std::move(from), std::move(listed), given.detect_changes),
+        : file_table("line_records", std::move(from), std::move(listed), given.detect_changes),
           options(given),
           offsets(joined_offsets(files())) {
         require_positive(options.max_record_bytes, "line_records: max_record_bytes");

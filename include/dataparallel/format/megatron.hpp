@@ -22,9 +22,8 @@ struct megatron_records_options {
 
 namespace detail {
 
-template <class = void>
-std::shared_ptr<megatron_table<> const> open_megatron(any_storage const& from, std::vector<file_info> indexes,
-                                                      bool detect_changes) {
+inline std::shared_ptr<megatron_table const> open_megatron(any_storage const& from, std::vector<file_info> indexes,
+                                                           bool detect_changes) {
     auto const stem = [](file_info const& file) { return file.name.substr(0, file.name.size() - 4); };
     std::vector<std::string> stems;
     std::vector<file_info> data;
@@ -40,7 +39,7 @@ std::shared_ptr<megatron_table<> const> open_megatron(any_storage const& from, s
             fail<data_error>("megatron_records: '", file.name, "' is neither an .idx file nor the .bin file of one; ",
                              "restore its index, or list the files with the suffix .idx");
     std::erase_if(indexes, [](file_info const& file) { return file.name.ends_with(".bin"); });
-    return std::make_shared<megatron_table<>>(from, indexes, std::move(data), detect_changes);
+    return std::make_shared<megatron_table>(from, indexes, std::move(data), detect_changes);
 }
 
 /// Returns what is wrong, or nothing.
@@ -70,7 +69,7 @@ std::string convert_tokens(std::byte const* from, std::span<Token> out) {
 /// The sequences of Megatron-LM's `.idx` and `.bin` files. A record is a `std::span<Token const>`, converted if the
 /// file stores another type. Making it reads and checks the indexes, and none of the tokens.
 template <detail::integer Token = std::int32_t>
-class megatron_records : public detail::file_source<detail::megatron_table<>> {
+class megatron_records : public detail::file_source<detail::megatron_table> {
 public:
     /// `listed` holds `.idx` files, and may hold their `.bin` files too.
     megatron_records(any_storage const& from, std::vector<file_info> listed,

@@ -43,11 +43,10 @@ inline std::string_view class_of(std::string_view name, std::string_view prefix,
     return name.substr(prefix.size(), slash - prefix.size());
 }
 
-template <class = void>
-struct sample_table : file_table<> {
+struct sample_table : file_table {
     sample_table(std::string_view name, any_storage from, std::vector<file_info> listed,
                  file_records_options const& options)
-        : file_table<>(name, std::move(from), std::move(listed), options.detect_changes),
+        : file_table(name, std::move(from), std::move(listed), options.detect_changes),
           limit(require_positive(options.max_record_bytes, message(name, ": max_record_bytes"))) {
         for (auto const& file : files()) {
             add_count(1);
@@ -62,7 +61,7 @@ struct sample_table : file_table<> {
 };
 
 template <class View>
-class sample_source : public file_source<sample_table<>> {
+class sample_source : public file_source<sample_table> {
 public:
     std::uint64_t bytes(record_run run) const {
         state_->require(run);
@@ -94,15 +93,13 @@ protected:
 /// One record for each file, in the order given: a `std::span<std::byte const>` of all of it.
 class file_records : public detail::sample_source<std::span<std::byte const>> {
 public:
-    template <class = void>
     file_records(any_storage from, std::vector<file_info> listed, file_records_options const& options = {})
         : sample_source(
-              std::make_shared<detail::sample_table<>>("file_records", std::move(from), std::move(listed), options)) {}
+              std::make_shared<detail::sample_table>("file_records", std::move(from), std::move(listed), options)) {}
 };
 
 /// The sorted names of the folders directly below `folder` that hold any of `files`.
-template <class = void>
-std::vector<std::string> class_names(std::vector<file_info> const& files, std::string_view folder = {}) {
+inline std::vector<std::string> class_names(std::vector<file_info> const& files, std::string_view folder = {}) {
     auto const prefix = detail::folder_prefix(folder, "class_names");
     std::vector<std::string> names;
     for (auto const& file : files)
@@ -116,7 +113,6 @@ std::vector<std::string> class_names(std::vector<file_info> const& files, std::s
 /// One `labelled_file` for each file, in the order given. `folder/cat/x/1.jpg` is of the class "cat".
 class class_records : public detail::sample_source<labelled_file> {
 public:
-    template <class = void>
     class_records(any_storage from, std::vector<file_info> listed, class_records_options const& options)
         : sample_source(make_table(std::move(from), std::move(listed), options)) {}
 
@@ -127,8 +123,8 @@ public:
 
 private:
     template <class Labels = std::map<std::string_view, std::uint32_t>>
-    static std::shared_ptr<detail::sample_table<> const> make_table(any_storage from, std::vector<file_info> listed,
-                                                                    class_records_options const& options) {
+    static std::shared_ptr<detail::sample_table const> make_table(any_storage from, std::vector<file_info> listed,
+                                                                  class_records_options const& options) {
         constexpr std::string_view who = "class_records";
         if (options.classes.empty())
             detail::fail<config_error>(who, ": classes is empty; set it to class_names() of the training files");
@@ -137,7 +133,7 @@ private:
             if (!labels.emplace(name, static_cast<std::uint32_t>(labels.size())).second)
                 detail::fail<config_error>(who, ": classes has '", name, "' twice");
         auto const prefix = detail::folder_prefix(options.folder, who);
-        auto table = std::make_shared<detail::sample_table<>>(
+        auto table = std::make_shared<detail::sample_table>(
             who, std::move(from), std::move(listed),
             file_records_options{options.max_record_bytes, options.detect_changes});
         for (auto const& file : table->files()) {

@@ -2,9 +2,9 @@
 
 // Needs the CMake component `loader`.
 
+#include <dataparallel/collate/load_context.hpp>
 #include <dataparallel/load/detail/loader_core.hpp>
 #include <dataparallel/load/detail/typed_maker.hpp>
-#include <dataparallel/load/load_context.hpp>
 #include <dataparallel/load/loader_options.hpp>
 #include <dataparallel/plan/detail/next_range.hpp>
 

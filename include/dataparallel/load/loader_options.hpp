@@ -1,7 +1,7 @@
 #pragma once
 
 #include <dataparallel/plan/checkpoint.hpp>
-#include <dataparallel/storage/records.hpp>
+#include <dataparallel/records/record_source.hpp>
 
 #include <chrono>
 #include <cstdint>

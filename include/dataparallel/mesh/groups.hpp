@@ -12,8 +12,7 @@ namespace detail {
 
 /// Collective: all throw unless `comm` is the mesh's job and all ranks have one mesh and one `purpose`.
 /// A mesh that was made offline has never been compared.
-template <class = void>
-void check_same_mesh(any_communicator const& comm, mesh const& shape, std::string_view purpose) {
+inline void check_same_mesh(any_communicator const& comm, mesh const& shape, std::string_view purpose) {
     check_agreement(comm, message(purpose, " of ", to_string(shape)), "the mesh or its use");
     run_together(comm, [&] {
         if (comm.rank() != shape.rank() || comm.size() != shape.size())
@@ -25,16 +24,14 @@ void check_same_mesh(any_communicator const& comm, mesh const& shape, std::strin
 
 /// `subgroup` where each rank knows its `members`, which ascend. Since no colours are exchanged, the group is also
 /// right where the other ranks are only scripted.
-template <class = void>
-any_communicator known_group(any_communicator const& comm, std::vector<int> const& members) {
+inline any_communicator known_group(any_communicator const& comm, std::vector<int> const& members) {
     if (!comm.has_subgroups()) return subgroup(comm, members.front());
     auto const job = channel_of(comm);
-    meeting<> const met(job, {.kind = collective::subgroup, .signature = digest_of("known members")});
+    meeting const met(job, {.kind = collective::subgroup, .signature = digest_of("known members")});
     return job.native->subgroup(job.object, {members.data(), members.size()});
 }
 
-template <class = void>
-any_communicator group_along(any_communicator const& comm, mesh const& shape, axes along) {
+inline any_communicator group_along(any_communicator const& comm, mesh const& shape, axes along) {
     std::string purpose = "the group along";
     for (axis const one : all_axes)
         if (along.contains(one)) purpose += message(' ', name_of(one));

@@ -69,7 +69,6 @@ public:
     }
 
     /// The ranks that differ from this one only along these axes, ascending. It is one of them.
-    template <class = void>
     std::vector<int> group(axes along) const {
         std::vector<int> ranks(static_cast<std::size_t>(size(along)));
         for (std::size_t place = 0; place < ranks.size(); ++place) ranks[place] = rank_at(along, place);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/count.hpp>
+#include <dataparallel/core/cp_shard.hpp>
 #include <dataparallel/mesh/axes.hpp>
 
 #include <array>
@@ -27,12 +28,6 @@ struct mesh_options {
     /// Consecutive ranks differ in the first of these.
     std::array<axis, 4> fastest_first = {axis::tp, axis::cp, axis::dp, axis::pp};
     ownership_options ownership{};
-};
-
-/// One of the ranks that share a batch's tokens. It is not a `data_shard`, so that the two cannot be swapped.
-struct cp_shard {
-    count rank = 0;
-    count ranks = 1;
 };
 
 /// Which slots each of n context-parallel ranks gets.

@@ -23,8 +23,7 @@ namespace detail {
 
 /// `run_together`, where a rank that is done waits for the others without a deadline.
 /// Collectives inside `work` keep theirs: a rank that has given up on another there does not wait for it for ever here.
-template <class = void>
-void run_and_wait(any_communicator const& comm, std::function<void()> const& work) {
+inline void run_and_wait(any_communicator const& comm, std::function<void()> const& work) {
     std::optional<without_deadline> patience;
     run_together(comm, [&] {
         try {
@@ -41,8 +40,7 @@ void run_and_wait(any_communicator const& comm, std::function<void()> const& wor
 
 /// Frees owners that wait in a collective for one that threw. Each then throws its own failure, or else one that
 /// counts as remote, so that the job's report names the cause by its rank in the job.
-template <class = void>
-void run_among_owners(any_communicator& owners, std::function<void(any_communicator&)> const& open) {
+inline void run_among_owners(any_communicator& owners, std::function<void(any_communicator&)> const& open) {
     std::exception_ptr own;
     try {
         run_and_wait(owners, [&] {
@@ -67,8 +65,7 @@ inline int count_openers(mesh const& shape) {
 }
 
 /// The ranks that own a loader, ascending, of which this must be one.
-template <class = void>
-std::vector<int> list_owners(mesh const& shape) {
+inline std::vector<int> list_owners(mesh const& shape) {
     auto const in_my_stage =
         shape.group(shape.ownership().one_per_cp_group ? axes(axis::dp) : axes{axis::dp, axis::cp});
     int const stages = shape.size(axis::pp);
@@ -82,9 +79,8 @@ std::vector<int> list_owners(mesh const& shape) {
     return owners;
 }
 
-template <class = void>
-void open_data(any_communicator comm, mesh const& shape, open_on_owners_options const& options, bool communicates,
-               std::function<void(any_communicator&)> const& open) {
+inline void open_data(any_communicator comm, mesh const& shape, open_on_owners_options const& options,
+                      bool communicates, std::function<void(any_communicator&)> const& open) {
     check_same_mesh(comm, shape,
                     message("open_on_owners", options.rank_zero_first ? " with rank_zero_first" : "",
                             communicates ? " with a communicator" : ""));

@@ -84,8 +84,7 @@ struct blend_draw {
 class blend_view : public order {
 public:
     /// For the library's own use.
-    explicit blend_view(std::shared_ptr<detail::blend_order<> const> const& blended)
-        : order(blended), parts_(blended) {}
+    explicit blend_view(std::shared_ptr<detail::blend_order const> const& blended) : order(blended), parts_(blended) {}
 
     /// The items of all sources, which every index of this order is below.
     std::uint64_t items() const { return parts_->first_index().back(); }
@@ -98,7 +97,6 @@ public:
         return {number, parts_->sources()[number][sample - firsts[number]]};
     }
 
-    template <class = void>
     blend_draw draw(index position) const {
         auto const [number, item] = origin((*this)[position]);
         return {number, item, parts_->schedule().at(position).ordinal / parts_->sources()[number].size()};
@@ -106,7 +104,6 @@ public:
 
     /// Joins a column for each source, indexed by its items, into one that is indexed as this order: its `lengths`.
     /// Containers are copied and other views are held.
-    template <class = void>
     column join(std::vector<column> columns) const {
         if (columns.size() != parts_->sources().size())
             detail::fail<config_error>("blend: join was given ", columns.size(), " columns for ",
@@ -119,20 +116,19 @@ public:
     }
 
 private:
-    std::shared_ptr<detail::blend_order<> const> parts_;
+    std::shared_ptr<detail::blend_order const> parts_;
 };
 
 namespace detail {
 
 /// Each source's weight in draws. By tokens, a weight is divided by its source's mean length.
-template <class = void>
-std::vector<std::uint64_t> blend_weights(std::vector<blend_source> const& sources, std::vector<double> const& given,
-                                         blend_unit unit) {
+inline std::vector<std::uint64_t> blend_weights(std::vector<blend_source> const& sources,
+                                                std::vector<double> const& given, blend_unit unit) {
     if (given.size() != sources.size())
         fail<config_error>("blend: a change has ", given.size(), " weights for ", sources.size(),
                            " sources; give one for each");
     std::vector<std::uint64_t> weights = scale_weights(given, 63, "blend");
-    plain_vector<exact_weight> by_samples(sources.size());
+    std::vector<exact_weight> by_samples(sources.size());
     for (std::size_t k = 0; k < sources.size(); ++k) {
         if (weights[k] == 0) continue;
         if (sources[k].items.empty())
@@ -147,8 +143,7 @@ std::vector<std::uint64_t> blend_weights(std::vector<blend_source> const& source
     return unit == blend_unit::samples ? weights : scale_weights(by_samples, 63, "blend");
 }
 
-template <class = void>
-void check_blend(std::size_t sources, blend_options const& options) {
+inline void check_blend(std::size_t sources, blend_options const& options) {
     if (!options.size && options.exhausted != exhausted::stop)
         fail<config_error>("blend: size is not set; set it to the number of draws, or set exhausted to stop");
     if (sources == 0 || sources > max_blend_sources)
@@ -167,8 +162,7 @@ void check_blend(std::size_t sources, blend_options const& options) {
 /// Interleaves sources so that each stays as close to its share as `blend_shares` says, and across changes within a few
 /// draws of the sum of its shares. The time of a look-up does not grow with the position, nor memory with `size`, and
 /// neither a larger `size` nor a later change alters the positions before.
-template <class = void>
-blend_view blend(std::vector<blend_source> const& sources, blend_options const& options) {
+inline blend_view blend(std::vector<blend_source> const& sources, blend_options const& options) {
     detail::check_blend(sources.size(), options);
     std::vector<order> items;
     std::vector<std::uint64_t> sizes;
@@ -181,7 +175,7 @@ blend_view blend(std::vector<blend_source> const& sources, blend_options const& 
     std::uint64_t const key = detail::digest_of("blend", options.seed, options.epoch);
     std::uint64_t size = options.size.value_or(detail::max_order_size);
     detail::digest parameters;
-    detail::blend_schedule<> schedule(sources.size());
+    detail::blend_schedule schedule(sources.size());
     std::vector<weight_change> const& changes = options.changes;
     for (std::size_t k = 0; k <= changes.size(); ++k) {
         std::vector<std::uint64_t> weights =
@@ -208,9 +202,9 @@ blend_view blend(std::vector<blend_source> const& sources, blend_options const& 
         size = overdraw.value_or(size);
     }
     parameters.add(size).add(options.shuffle ? key : 0);
-    return blend_view(detail::share<detail::blend_order<>>(std::move(items), std::move(schedule), size,
-                                                           options.shuffle ? std::optional(key) : std::nullopt,
-                                                           parameters.value()));
+    return blend_view(std::make_shared<detail::blend_order>(std::move(items), std::move(schedule), size,
+                                                            options.shuffle ? std::optional(key) : std::nullopt,
+                                                            parameters.value()));
 }
 
 } // namespace dataparallel

@@ -39,7 +39,6 @@ struct block_shuffle_options {
 namespace detail {
 
 /// Cuts the tape of blocks into lanes, and each lane into buffers, whose samples it permutes.
-template <class = void>
 class block_shuffle_source final : public buffered_source {
 public:
     block_shuffle_source(order base, block_shuffle_options const& options)
@@ -54,7 +53,7 @@ public:
         detail::digest all;
         all.add(key_).add(options.block_size).add(buffer_blocks_).add(shape_.lanes).add(shape_.run);
         all.add(static_cast<std::uint64_t>(options.choice));
-        plain_vector<index> starts;
+        std::vector<index> starts;
         if (options.block_sizes) starts = starts_of(*options.block_sizes);
         for (index const start : starts) all.add(start);
         digest_ = all.value();
@@ -107,7 +106,7 @@ public:
     }
 
     void find_samples(interval buffer, std::vector<interval>& runs) const override {
-        plain_vector<index> samples;
+        std::vector<index> samples;
         for (index slot = tape_.slot_at(buffer.first); buffer.first < buffer.end; ++slot) {
             index const end = std::min(buffer.end, tape_.place_of(slot + 1));
             interval const block{buffer.first + tape_.shift_of(slot), end + tape_.shift_of(slot)};
@@ -160,8 +159,8 @@ private:
     }
 
     /// Leaves out empty blocks.
-    plain_vector<index> starts_of(column const& sizes) const {
-        plain_vector<index> starts(sizes.size() + 1);
+    std::vector<index> starts_of(column const& sizes) const {
+        std::vector<index> starts(sizes.size() + 1);
         sizes.fill(0, {starts.data() + 1, sizes.size()}, "block_sizes");
         std::partial_sum(starts.begin(), starts.end(), starts.begin(),
                          [](index sum, index more) { return checked_add(sum, more, "the sum of block_sizes"); });
@@ -246,10 +245,9 @@ private:
 
 /// `order | block_shuffle(...)`: CorgiPile's two levels. Blocks of consecutive positions come in a random sequence, and
 /// the samples of a few blocks at a time are shuffled together. It is a permutation with random access.
-template <class = void>
-auto block_shuffle(block_shuffle_options const& options) {
+inline auto block_shuffle(block_shuffle_options const& options) {
     return detail::pipe_from_order(
-        [options](order const& base) { return detail::make_order<detail::block_shuffle_source<>>(base, options); });
+        [options](order const& base) { return detail::make_order<detail::block_shuffle_source>(base, options); });
 }
 
 } // namespace dataparallel

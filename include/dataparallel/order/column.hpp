@@ -1,8 +1,6 @@
 #pragma once
 
 #include <dataparallel/core/count.hpp>
-#include <dataparallel/core/detail/plain_vector.hpp>
-#include <dataparallel/core/detail/shared.hpp>
 
 #include <range/v3/range_fwd.hpp>
 
@@ -14,6 +12,7 @@
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace dataparallel {
 namespace detail {
@@ -114,8 +113,8 @@ public:
             size_ = static_cast<std::uint64_t>(std::ranges::size(values));
             borrows_ = std::is_reference_v<detail::held_range<Range>> ||
                        (std::ranges::contiguous_range<Range> && std::ranges::borrowed_range<Range>);
-            source_ = detail::share<detail::column_source, detail::range_column<detail::held_range<Range>>>(
-                std::in_place, std::forward<Range>(values));
+            source_ = std::make_shared<detail::range_column<detail::held_range<Range>>>(std::in_place,
+                                                                                        std::forward<Range>(values));
         }
     }
 
@@ -129,7 +128,7 @@ public:
     template <class ValueOf>
     static column computed(std::uint64_t size, ValueOf value_of) {
         column made;
-        made.source_ = detail::share<detail::column_source, detail::computed_column<ValueOf>>(std::move(value_of));
+        made.source_ = std::make_shared<detail::computed_column<ValueOf>>(std::move(value_of));
         made.size_ = size;
         return made;
     }
@@ -155,10 +154,9 @@ public:
     }
 
     /// This column, or a copy of its values if it refers to a named container or is a span.
-    template <class Values = detail::plain_vector<index>>
     column owned(std::string_view what) const {
         if (!borrows_) return *this;
-        Values values(size_);
+        std::vector<index> values(size_);
         fill(0, {values.data(), size_}, what);
         return {std::move(values)};
     }

@@ -29,13 +29,12 @@ inline void check_positions(index first, std::uint64_t wanted, std::uint64_t siz
 /// It is cheap to copy and safe to read from many threads.
 class order : public detail::indexed_view<order> {
 public:
-    order() : order(detail::share<detail::order_source, detail::identity_source>(std::uint64_t{0})) {}
+    order() : order(std::make_shared<detail::identity_source>(std::uint64_t{0})) {}
 
     /// From any sized random-access range of integers, held as a `column` holds it.
     template <class Range>
         requires(!std::derived_from<std::remove_cvref_t<Range>, order> && std::ranges::range<Range>)
-    order(Range&& values)
-        : order(detail::share<detail::order_source, detail::listed_source>(column(std::forward<Range>(values)))) {
+    order(Range&& values) : order(std::make_shared<detail::listed_source>(column(std::forward<Range>(values)))) {
         static_assert(!std::same_as<std::remove_cvref_t<Range>, shard_view>,
                       "dataparallel: a shard ends a pipeline; plan the whole order, then use deal");
     }
@@ -60,7 +59,7 @@ namespace detail {
 
 template <class Source, class... Arguments>
 order make_order(Arguments&&... arguments) {
-    return order(share<order_source, Source>(std::forward<Arguments>(arguments)...));
+    return order(std::make_shared<Source>(std::forward<Arguments>(arguments)...));
 }
 
 } // namespace detail

@@ -23,8 +23,7 @@ struct splits {
 
 /// `order | split(...)`: three consecutive parts of the order, cut at the positions nearest to their shares.
 /// Shuffle before it with a fixed seed and epoch, or samples change sides between epochs.
-template <class = void>
-auto split(split_options const& options) {
+inline auto split(split_options const& options) {
     return detail::pipe_from_order([options](order const& whole) {
         auto const weights =
             detail::scale_weights(std::array{options.train, options.validation, options.test}, 56, "split");

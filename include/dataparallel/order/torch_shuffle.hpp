@@ -8,6 +8,7 @@
 #include <numeric>
 #include <span>
 #include <utility>
+#include <vector>
 
 namespace dataparallel {
 namespace detail {
@@ -46,7 +47,7 @@ public:
 private:
     order base_;
     std::uint32_t seed_;
-    plain_vector<std::uint32_t> table_;
+    std::vector<std::uint32_t> table_;
 };
 
 } // namespace detail

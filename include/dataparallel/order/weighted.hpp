@@ -30,7 +30,6 @@ namespace detail {
 inline constexpr std::uint64_t max_weighted_samples = std::uint64_t{1} << 31;
 
 /// Walker's alias method in integers: a draw is a uniform cell, and a choice between the cell's two samples.
-template <class = void>
 class alias_table {
 public:
     alias_table() = default;
@@ -38,8 +37,8 @@ public:
         : total_(std::accumulate(weights.begin(), weights.end(), std::uint64_t{0})),
           own_share_(std::move(weights)),
           alias_(own_share_.size()) {
-        plain_vector<std::uint32_t> lacking;
-        plain_vector<std::uint32_t> overfull;
+        std::vector<std::uint32_t> lacking;
+        std::vector<std::uint32_t> overfull;
         for (std::uint32_t cell = 0; cell < own_share_.size(); ++cell) {
             own_share_[cell] *= own_share_.size();
             (own_share_[cell] < total_ ? lacking : overfull).push_back(cell);
@@ -66,16 +65,15 @@ public:
 private:
     std::uint64_t total_ = 0;
     std::vector<std::uint64_t> own_share_;
-    plain_vector<std::uint32_t> alias_;
+    std::vector<std::uint32_t> alias_;
 };
 
 /// Draws by weight, removing each one drawn.
-template <class = void>
-plain_vector<std::uint32_t> draw_distinct(std::vector<std::uint64_t> const& weights, std::uint64_t draws,
-                                          random_stream random) {
+inline std::vector<std::uint32_t> draw_distinct(std::vector<std::uint64_t> const& weights, std::uint64_t draws,
+                                                random_stream random) {
     fenwick_tree left(weights.data(), weights.size());
     std::uint64_t total = std::accumulate(weights.begin(), weights.end(), std::uint64_t{0});
-    plain_vector<std::uint32_t> drawn(draws);
+    std::vector<std::uint32_t> drawn(draws);
     for (std::uint32_t& chosen : drawn) {
         chosen = static_cast<std::uint32_t>(left.find(random.below(total)));
         total -= weights[chosen];
@@ -84,7 +82,6 @@ plain_vector<std::uint32_t> draw_distinct(std::vector<std::uint64_t> const& weig
     return drawn;
 }
 
-template <class = void>
 class weighted_source final : public order_source {
 public:
     weighted_source(order base, std::vector<std::uint64_t> weights, std::uint64_t draws,
@@ -93,7 +90,7 @@ public:
         parameters_.add(key_).add(draws).add(options.replacement ? 1U : 0U);
         for (std::uint64_t const weight : weights) parameters_.add(weight);
         if (options.replacement)
-            independent_ = alias_table<>(std::move(weights));
+            independent_ = alias_table(std::move(weights));
         else
             distinct_ = draw_distinct(weights, draws, random_stream(key_));
     }
@@ -111,17 +108,17 @@ private:
     order base_;
     std::uint64_t key_;
     detail::digest parameters_;
-    alias_table<> independent_; // Empty without replacement.
-    plain_vector<std::uint32_t> distinct_;
+    alias_table independent_; // Empty without replacement.
+    std::vector<std::uint32_t> distinct_;
 };
 
-template <class = void>
-order draw_weighted(order const& base, plain_vector<exact_weight> const& by_sample, weighted_options const& options) {
+inline order draw_weighted(order const& base, std::vector<exact_weight> const& by_sample,
+                           weighted_options const& options) {
     if (base.size() > max_weighted_samples)
         fail<config_error>("weighted: ", base.size(), " samples are past the limit of ", max_weighted_samples,
                            "; use blend for weights of whole sources");
     if (base.empty() && options.size.value_or(0) == 0) return base;
-    plain_vector<exact_weight> by_position;
+    std::vector<exact_weight> by_position;
     by_position.reserve(base.size());
     for_each_block(base.source(), [&](std::span<index> block) {
         for (index const sample : block) {
@@ -138,7 +135,7 @@ order draw_weighted(order const& base, plain_vector<exact_weight> const& by_samp
     if (!options.replacement && draws > positive)
         fail<config_error>("weighted: size is ", draws, " but only ", positive,
                            " samples have a positive weight; lower it, or draw with replacement");
-    return make_order<weighted_source<>>(base, std::move(weights), draws, options);
+    return make_order<weighted_source>(base, std::move(weights), draws, options);
 }
 
 } // namespace detail
@@ -148,7 +145,7 @@ order draw_weighted(order const& base, plain_vector<exact_weight> const& by_samp
 template <std::ranges::input_range Weights>
     requires detail::weight_type<std::ranges::range_value_t<Weights>>
 auto weighted(Weights&& weights, weighted_options const& options = {}) {
-    detail::plain_vector<detail::exact_weight> exact;
+    std::vector<detail::exact_weight> exact;
     if constexpr (std::ranges::sized_range<Weights>)
         exact.reserve(static_cast<std::size_t>(std::ranges::size(weights)));
     for (std::ranges::range_value_t<Weights> const weight : weights)

@@ -23,7 +23,6 @@ struct balance_options {
 namespace detail {
 
 /// Regroups each window when it is first read.
-template <class = void>
 class balanced_batches final : public batch_list {
 public:
     balanced_batches(plan const& input, balance_options const& options)
@@ -64,7 +63,7 @@ private:
 
     struct regrouping {
         std::uint64_t first_batch = 0;
-        plain_vector<std::uint32_t> batch_at;
+        std::vector<std::uint32_t> batch_at;
         /// The planner's own windows, which are now read out of sequence and must not be made again for each batch.
         std::vector<std::shared_ptr<void const>> owners;
     };
@@ -76,7 +75,7 @@ private:
         result->first_batch = state.extent(first_step).first_batch;
         result->batch_at.resize(state.extent(first_step + steps).first_batch - result->first_batch);
 
-        plain_vector<uint128> by_cost; // Each batch's cost above its number.
+        std::vector<uint128> by_cost; // Each batch's cost above its number.
         by_cost.reserve(result->batch_at.size());
         digest contents;
         for (std::uint32_t k = 0; k < result->batch_at.size(); ++k) {
@@ -91,7 +90,7 @@ private:
 
         // Steps take runs of the sorted batches in a shuffled sequence. A short last step takes as long as a full one,
         // so it gets the cheapest.
-        uint128 const* next = by_cost.begin();
+        auto next = by_cost.begin();
         auto const serve = [&](std::uint64_t step) {
             step_extent const extent = state.extent(first_step + step);
             for (std::uint64_t k = 0; k < extent.batches; ++k)
@@ -116,14 +115,13 @@ private:
 
 /// `plan | balance(...)`: the same batches, regrouped so that those of a step cost about the same and ranks finish
 /// together. It depends on `batches_per_step`, never on the ranks.
-template <class = void>
-auto balance(balance_options options = {}) {
+inline auto balance(balance_options options = {}) {
     return detail::pipe_from_plan([options = std::move(options)](plan const& input) {
         detail::require_rearrangeable(input, "balance");
         detail::require_cost(options.cost, "balance");
         detail::require_positive(options.window, "balance: window");
         detail::plan_state state = input.state();
-        state.list = detail::share<detail::batch_list, detail::balanced_batches<>>(input, options);
+        state.list = std::make_shared<detail::balanced_batches>(input, options);
         state.balanced = true;
         state.options_digest = detail::digest_of(state.options_digest, "balance", options.window);
         return plan(std::move(state));

@@ -4,6 +4,7 @@
 #include <dataparallel/plan/plan.hpp>
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -53,14 +54,13 @@ private:
     std::uint64_t batch_size_;
 };
 
-template <class = void>
-plan plan_fixed(order const& samples, std::optional<column> const& lengths, batch_options const& options) {
+inline plan plan_fixed(order const& samples, std::optional<column> const& lengths, batch_options const& options) {
     std::uint64_t const size = require_positive(options.size, "batch: size");
     lane_shape const shape = samples.source().lanes();
     column const kept = lengths.value_or(column()).owned("lengths");
     if (lengths) require_entries(samples.source(), kept, "lengths");
     plan_state state;
-    state.list = share<batch_list, fixed_batches>(samples, kept, size);
+    state.list = std::make_shared<fixed_batches>(samples, kept, size);
     state.context.has_lengths = lengths.has_value();
     state.context.runs_of = samples.shared_source();
     state.context.run_lengths = kept;
@@ -80,16 +80,14 @@ plan plan_fixed(order const& samples, std::optional<column> const& lengths, batc
 } // namespace detail
 
 /// `order | batch(...)`: batches of consecutive positions, in constant memory. The plan holds the order.
-template <class = void>
-auto batch(batch_options const& options) {
+inline auto batch(batch_options const& options) {
     return detail::pipe_from_order(
         [options](order const& samples) { return detail::plan_fixed(samples, {}, options); });
 }
 
 /// The same batches, which also know their pieces, tokens and targets. A container or a span of lengths is
 /// copied; any other view is held.
-template <class = void>
-auto batch(column lengths, batch_options const& options) {
+inline auto batch(column lengths, batch_options const& options) {
     return detail::pipe_from_order([lengths = std::move(lengths), options](order const& samples) {
         return detail::plan_fixed(samples, lengths, options);
     });

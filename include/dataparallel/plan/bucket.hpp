@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 namespace dataparallel {
 
@@ -40,7 +41,7 @@ namespace detail {
 /// Cuts slots into batches from the longest down, each as large as the budget allows, which gives the fewest.
 /// Where slots are not `sorted` exactly, a batch's first need not be its longest.
 inline void cut_padded(pair_span slots, std::uint64_t first, std::uint64_t end, bool sorted, length_rules const& rules,
-                       plain_vector<batch_run>& runs) {
+                       std::vector<batch_run>& runs) {
     auto const rounded = [&](std::uint64_t slot) { return round_up(slots[slot].second, rules.multiple_of); };
     std::uint64_t run_longest = no_limit;
     while (first < end) {
@@ -66,10 +67,10 @@ inline void cut_padded(pair_span slots, std::uint64_t first, std::uint64_t end, 
 }
 
 /// The pieces in each bucket of one group.
-inline plain_vector<std::uint64_t> bucket_sizes(class_run classes, std::uint64_t buckets) {
+inline std::vector<std::uint64_t> bucket_sizes(class_run classes, std::uint64_t buckets) {
     uint128 tokens = 1;
     for (length_class const& kind : classes) tokens += uint128{kind.length} * kind.pieces;
-    plain_vector<std::uint64_t> sizes;
+    std::vector<std::uint64_t> sizes;
     uint128 tokens_before = 0;
     uint128 open_bucket = 0;
     for (length_class const& kind : classes) {
@@ -82,12 +83,11 @@ inline plain_vector<std::uint64_t> bucket_sizes(class_run classes, std::uint64_t
     return sizes;
 }
 
-template <class = void>
-std::shared_ptr<batch_list const> bucket_window(order const& samples, column const& lengths, length_rules const& rules,
-                                                std::uint64_t buckets) {
+inline std::shared_ptr<batch_list const> bucket_window(order const& samples, column const& lengths,
+                                                       length_rules const& rules, std::uint64_t buckets) {
     sorted_pieces sorted = piece_sorter::sort(samples, lengths, rules);
     piece_shuffler shuffler(std::move(sorted.queue), sorted.key);
-    plain_vector<batch_run> runs;
+    std::vector<batch_run> runs;
     std::uint64_t end = 0;
     for_each_group(sorted.classes, [&](class_run classes) {
         std::uint64_t const first = end;
@@ -97,14 +97,13 @@ std::shared_ptr<batch_list const> bucket_window(order const& samples, column con
         }
         cut_padded(shuffler.slots(), first, end, buckets >= classes.size, rules, runs);
     });
-    return share<batch_list, slot_batches>(shuffler.finish(), runs, sorted.key);
+    return std::make_shared<slot_batches>(shuffler.finish(), runs, sorted.key);
 }
 
 } // namespace detail
 
 /// `order | bucket(lengths, ...)`: padded batches of like lengths under a token budget, in a shuffled sequence.
-template <class = void>
-auto bucket(column lengths, bucket_options const& options) {
+inline auto bucket(column lengths, bucket_options const& options) {
     return detail::pipe_from_order([lengths = std::move(lengths), options](order const& samples) {
         detail::length_rules const rules("bucket", options);
         std::uint64_t const buckets = detail::require_positive(options.buckets, "bucket: buckets");

@@ -37,14 +37,13 @@ struct bucket_by_cost_options {
 namespace detail {
 
 /// A row for each position of an order: its group, then its length of each kind.
-template <class = void>
 class length_rows {
 public:
-    length_rows(plain_vector<index> const& samples, std::vector<column> const& lengths,
+    length_rows(std::vector<index> const& samples, std::vector<column> const& lengths,
                 std::optional<column> const& groups)
         : width_(lengths.size() + 1), cells_(samples.size() * width_) {
         auto const read = [&](column const& values, std::size_t field, std::string_view what) {
-            plain_vector<std::uint64_t> gathered = samples;
+            std::vector<std::uint64_t> gathered = samples;
             values.gather({gathered.data(), gathered.size()}, what);
             for (std::size_t k = 0; k < samples.size(); ++k) cells_[k * width_ + field] = gathered[k];
         };
@@ -58,15 +57,14 @@ public:
 
 private:
     std::size_t width_;
-    plain_vector<std::uint64_t> cells_;
+    std::vector<std::uint64_t> cells_;
 };
 
 /// Cuts the sorted positions into batches, each as large as the cost allows.
-template <class = void>
-plain_vector<batch_run> cut_by_cost(plain_vector<std::uint32_t> const& positions, length_rows<> const& rows,
-                                    padded_cost const& cost, bucket_by_cost_options const& options) {
-    plain_vector<batch_run> runs;
-    plain_vector<std::uint64_t> longest;
+inline std::vector<batch_run> cut_by_cost(std::vector<std::uint32_t> const& positions, length_rows const& rows,
+                                          padded_cost const& cost, bucket_by_cost_options const& options) {
+    std::vector<batch_run> runs;
+    std::vector<std::uint64_t> longest;
     for (std::size_t k = 0; k < positions.size(); ++k) {
         std::span<std::uint64_t const> const own = rows.lengths(positions[k]);
         if (k != 0 && runs.back().size < options.max_samples &&
@@ -85,16 +83,15 @@ plain_vector<batch_run> cut_by_cost(plain_vector<std::uint32_t> const& positions
     return runs;
 }
 
-template <class = void>
-std::shared_ptr<batch_list const> cost_window(order const& window, std::vector<column> const& lengths,
-                                              padded_cost const& cost, bucket_by_cost_options const& options) {
-    plain_vector<index> samples(window.size());
+inline std::shared_ptr<batch_list const> cost_window(order const& window, std::vector<column> const& lengths,
+                                                     padded_cost const& cost, bucket_by_cost_options const& options) {
+    std::vector<index> samples(window.size());
     fill(window, 0, {samples.data(), samples.size()});
-    length_rows<> const rows(samples, lengths, options.groups);
+    length_rows const rows(samples, lengths, options.groups);
     slot_store store;
     digest of_order;
     digest of_lengths;
-    plain_vector<std::uint32_t> positions;
+    std::vector<std::uint32_t> positions;
     for (std::uint32_t k = 0; k < samples.size(); ++k) {
         std::uint64_t const alone = cost(1, rows.lengths(k));
         of_order.add(samples[k]);
@@ -113,26 +110,25 @@ std::shared_ptr<batch_list const> cost_window(order const& window, std::vector<c
         auto const differing = std::mismatch(row.begin(), row.end(), rows.row(right).begin());
         return differing.first != row.end() ? *differing.first > *differing.second : left < right; // No ties.
     });
-    plain_vector<batch_run> const runs = cut_by_cost(positions, rows, cost, options);
+    std::vector<batch_run> const runs = cut_by_cost(positions, rows, cost, options);
     for (batch_run const& run : runs) of_lengths.add(run.size);
 
-    plain_vector<index> sorted_samples;
-    plain_vector<std::uint64_t> first_lengths;
+    std::vector<index> sorted_samples;
+    std::vector<std::uint64_t> first_lengths;
     for (std::uint32_t const position : positions) {
         sorted_samples.push_back(samples[position]);
         first_lengths.push_back(rows.lengths(position).front());
     }
     store.slots = make_slots(sorted_samples, first_lengths, "bucket_by_cost");
     store.digests = {samples.size(), of_order.value(), of_lengths.value()};
-    return share<batch_list, slot_batches>(std::move(store), runs, key_of_order(window));
+    return std::make_shared<slot_batches>(std::move(store), runs, key_of_order(window));
 }
 
 } // namespace detail
 
 /// `order | bucket_by_cost({frames, text}, cost, ...)`: padded batches under a user's cost over several lengths, in a
 /// shuffled sequence. Samples are sorted by the first length, then the next; pieces and tokens are of the first.
-template <class = void>
-auto bucket_by_cost(std::vector<column> lengths, padded_cost cost, bucket_by_cost_options const& options) {
+inline auto bucket_by_cost(std::vector<column> lengths, padded_cost cost, bucket_by_cost_options const& options) {
     return detail::pipe_from_order([lengths = std::move(lengths), cost = std::move(cost),
                                     options](order const& samples) {
         detail::require_positive(options.max_cost, "bucket_by_cost: max_cost");

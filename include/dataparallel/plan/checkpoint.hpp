@@ -58,8 +58,7 @@ struct resume_options {
 
 namespace detail {
 
-template <class = void>
-void require_same_plan(checkpoint const& saved, checkpoint const& now) {
+inline void require_same_plan(checkpoint const& saved, checkpoint const& now) {
     std::string changes;
     auto const note = [&changes](std::string const& change) { changes += (changes.empty() ? "" : "; ") + change; };
     bool const same_options = saved.options_digest == now.options_digest;
@@ -80,8 +79,7 @@ void require_same_plan(checkpoint const& saved, checkpoint const& now) {
 
 /// `plan | resume(at)`: the steps that are not done, with their numbers. It takes constant time, but for reading an
 /// order of the user's own once. Throws `checkpoint_error`, saying what changed, if `at` is of another plan.
-template <class = void>
-auto resume(checkpoint const& at, resume_options options = {}) {
+inline auto resume(checkpoint const& at, resume_options options = {}) {
     return detail::pipe_from_plan([at, options = std::move(options)](plan const& whole) {
         detail::require_same_plan(at, make_checkpoint(whole, {.data_identity = options.data_identity}));
         if (at.step > whole.state().steps)

@@ -36,7 +36,6 @@ inline std::uint64_t check_digest(checkpoint const& at) {
 }
 
 /// Reads words that white space separates.
-template <class = void>
 class checkpoint_reader {
 public:
     /// `who` starts every message.
@@ -91,8 +90,7 @@ private:
 } // namespace detail
 
 /// One line of ASCII text, to be stored with the model.
-template <class = void>
-std::string to_string(checkpoint const& at) {
+inline std::string to_string(checkpoint const& at) {
     std::string text = detail::message(detail::checkpoint_magic, " version=", detail::checkpoint_version);
     for (auto const& [name, value, base] : detail::checkpoint_fields)
         text += detail::message(' ', name, '=', base == 10 ? std::to_string(at.*value) : detail::to_hex(at.*value));
@@ -100,9 +98,8 @@ std::string to_string(checkpoint const& at) {
 }
 
 /// Throws `checkpoint_error` if the text is damaged, cut short or of a later version.
-template <class = void>
-checkpoint parse_checkpoint(std::string_view text) {
-    detail::checkpoint_reader<> reader(text, "parse_checkpoint");
+inline checkpoint parse_checkpoint(std::string_view text) {
+    detail::checkpoint_reader reader(text, "parse_checkpoint");
     reader.open(detail::checkpoint_magic, detail::checkpoint_version);
     checkpoint at;
     for (auto const& [name, value, base] : detail::checkpoint_fields) at.*value = reader.field(name, base);

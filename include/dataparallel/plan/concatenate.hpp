@@ -28,7 +28,7 @@ namespace detail {
 class row_source final : public order_source {
 public:
     /// `starts` has the tokens before each position of `documents`, and then all.
-    row_source(order documents, plain_vector<std::uint64_t> starts, concatenate_options const& options)
+    row_source(order documents, std::vector<std::uint64_t> starts, concatenate_options const& options)
         : order_source(rows_of(starts.back(), options)),
           documents_(std::move(documents)),
           starts_(std::move(starts)),
@@ -48,14 +48,13 @@ public:
         return starts_.back() - (size() == 0 ? 0 : (size() - 1) * length_ + tokens_in(size() - 1));
     }
 
-    template <class = void>
     std::vector<piece> pieces(index row) const {
         std::vector<piece> found;
         std::uint64_t next = row * length_;
         std::uint64_t const end = next + tokens_in(row);
         for (auto const* after = &starts_[segment_of(starts_, next) + 1]; next < end; ++after) {
             if (*after == next) continue; // An empty document.
-            index const document = documents_[static_cast<index>(after - starts_.begin()) - 1];
+            index const document = documents_[static_cast<index>(after - starts_.data()) - 1];
             found.push_back({document, next - after[-1], std::min(*after, end) - next});
             next += found.back().length;
         }
@@ -70,7 +69,7 @@ private:
     }
 
     order documents_;
-    plain_vector<std::uint64_t> starts_;
+    std::vector<std::uint64_t> starts_;
     std::uint64_t length_;
     std::uint64_t overlap_;
     detail::digest parameters_;
@@ -85,14 +84,12 @@ public:
     explicit token_rows(std::shared_ptr<detail::row_source const> const& rows) : order(rows), rows_(rows) {}
 
     /// The stretches of documents that make up a row, in sequence.
-    template <class = void>
     std::vector<piece> pieces(index row) const {
         detail::check_positions(row, 1, size(), "a list of rows");
         return rows_->pieces(row);
     }
 
     /// The tokens in each row, overlap included.
-    template <class = void>
     column lengths() const {
         return column::computed(size(), [rows = rows_](index row) { return rows->tokens_in(row); });
     }
@@ -106,8 +103,7 @@ private:
 
 /// `documents | concatenate(lengths, ...)`: the rows of the documents in the order's sequence. They hold the order, and
 /// 8 bytes for each document.
-template <class = void>
-auto concatenate(column lengths, concatenate_options const& options) {
+inline auto concatenate(column lengths, concatenate_options const& options) {
     return detail::pipe_from_order([lengths = std::move(lengths), options](order const& documents) {
         constexpr std::uint64_t max_documents = 0xffffffff;
         detail::require_positive(options.length, "concatenate: length");
@@ -117,14 +113,14 @@ auto concatenate(column lengths, concatenate_options const& options) {
         if (documents.size() > max_documents)
             detail::fail<config_error>("concatenate: ", documents.size(), " documents are past the limit of ",
                                        max_documents, "; blend several sources");
-        detail::plain_vector<std::uint64_t> starts(1);
+        std::vector<std::uint64_t> starts(1);
         starts.reserve(documents.size() + 1);
         detail::for_each_block(documents.source(), [&](std::span<index> block) {
             lengths.gather(block, "lengths");
             for (std::uint64_t const length : block)
                 starts.push_back(detail::checked_add(starts.back(), length, "concatenate: the sum of the lengths"));
         });
-        return token_rows(detail::share<detail::row_source>(documents, std::move(starts), options));
+        return token_rows(std::make_shared<detail::row_source>(documents, std::move(starts), options));
     });
 }
 

@@ -43,8 +43,7 @@ inline void require_cost(batch_cost const& cost, std::string_view who) {
 } // namespace detail
 
 /// The first of the batches that cost most. Run it before training, to find out at once whether memory suffices.
-template <class = void>
-batch_view costliest_batch(plan const& input, batch_cost const& cost = cost::quadratic) {
+inline batch_view costliest_batch(plan const& input, batch_cost const& cost = cost::quadratic) {
     detail::require_cost(cost, "costliest_batch");
     if (input.empty()) detail::fail<config_error>("costliest_batch: the plan has no steps");
     batch_view costliest = input[0][0];
@@ -59,7 +58,6 @@ batch_view costliest_batch(plan const& input, batch_cost const& cost = cost::qua
 }
 
 /// The batch would outlive its plan, so give the plan a name.
-template <class = void>
-batch_view costliest_batch(plan&& input, batch_cost const& cost = {}) = delete;
+inline batch_view costliest_batch(plan&& input, batch_cost const& cost = {}) = delete;
 
 } // namespace dataparallel

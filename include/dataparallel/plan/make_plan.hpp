@@ -5,9 +5,11 @@
 #include <dataparallel/plan/plan.hpp>
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <ranges>
 #include <utility>
+#include <vector>
 
 namespace dataparallel {
 
@@ -23,9 +25,8 @@ struct make_plan_options {
 namespace detail {
 
 /// Slots for whole samples, in the sequence given. `lengths` is parallel to `samples`.
-template <class = void>
-pair_array make_slots(plain_vector<index> const& samples, plain_vector<std::uint64_t> const& lengths,
-                      std::string_view who) {
+inline pair_array make_slots(std::vector<index> const& samples, std::vector<std::uint64_t> const& lengths,
+                             std::string_view who) {
     index highest = 0;
     std::uint64_t longest = 0;
     for (std::size_t k = 0; k < samples.size(); ++k) {
@@ -45,8 +46,8 @@ concept integer_batches =
 /// `known` is null for a plan without lengths.
 template <class Batches>
 plan plan_listed(Batches& batches, column const* known, make_plan_options const& options) {
-    plain_vector<index> samples;
-    plain_vector<batch_run> runs;
+    std::vector<index> samples;
+    std::vector<batch_run> runs;
     for (auto&& batch : batches) {
         std::size_t const before = samples.size();
         for (auto const sample : batch) {
@@ -63,7 +64,7 @@ plan plan_listed(Batches& batches, column const* known, make_plan_options const&
     state.context.has_lengths = known != nullptr;
     state.options_digest = static_cast<std::uint64_t>(options.layout);
     state.set_steps(options.batches_per_step, options.tail, "make_plan");
-    plain_vector<std::uint64_t> lengths = known != nullptr ? samples : plain_vector<std::uint64_t>(samples.size());
+    std::vector<std::uint64_t> lengths = known != nullptr ? samples : std::vector<std::uint64_t>(samples.size());
     if (known != nullptr) known->gather({lengths.data(), lengths.size()}, "lengths");
     digest of_order;
     digest of_lengths;
@@ -72,7 +73,7 @@ plan plan_listed(Batches& batches, column const* known, make_plan_options const&
     for (std::uint64_t const length : lengths) of_lengths.add(length);
     slot_store store{.slots = make_slots(samples, lengths, "make_plan"),
                      .digests = {samples.size(), of_order.value(), of_lengths.value()}};
-    state.list = share<batch_list, slot_batches>(std::move(store), runs, std::nullopt);
+    state.list = std::make_shared<slot_batches>(std::move(store), runs, std::nullopt);
     return plan(std::move(state));
 }
 

@@ -11,6 +11,7 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 namespace dataparallel {
 
@@ -55,7 +56,7 @@ inline packing pack_tightest(packing_problem const& problem) {
     return best;
 }
 
-inline packing pack_groups(plain_vector<length_class> const& all_classes, length_rules const& rules) {
+inline packing pack_groups(std::vector<length_class> const& all_classes, length_rules const& rules) {
     packing all;
     for_each_group(all_classes, [&](class_run classes) {
         packing const part = pack_tightest({classes, rules.max_tokens, rules.max_samples});
@@ -77,7 +78,7 @@ inline std::shared_ptr<batch_list const> pack_window(order const& samples, colum
     piece_shuffler shuffler(std::move(sorted.queue), sorted.key);
     for (std::size_t kind = 0; kind < sorted.classes.size(); ++kind)
         shuffler.move(sorted.classes[kind].pieces, layout.slots_of(kind));
-    return share<batch_list, slot_batches>(shuffler.finish(), layout.runs(), sorted.key);
+    return std::make_shared<slot_batches>(shuffler.finish(), layout.runs(), sorted.key);
 }
 
 } // namespace detail

@@ -17,7 +17,7 @@ class no_batches final : public batch_list {
 public:
     static plan_state state() {
         plan_state empty;
-        empty.list = share<batch_list, no_batches>();
+        empty.list = std::make_shared<no_batches>();
         empty.width_is_set = true;
         return empty;
     }
@@ -46,7 +46,7 @@ public:
     // The rest is for the library's own use. `start` is the number of the step that a resume began at.
     explicit plan(detail::plan_state state, std::uint64_t start = 0) {
         state.count_steps();
-        state_ = detail::share<detail::plan_state>(std::move(state));
+        state_ = std::make_shared<detail::plan_state>(std::move(state));
         start_at(start);
     }
     plan(plan const& whole, std::uint64_t start) : state_(whole.state_) { start_at(start); }

@@ -8,8 +8,7 @@ namespace dataparallel {
 
 /// `plan | mask_prompts(prompts)`: the same batches, in which the first `prompts[sample]` tokens of each sample carry
 /// no loss. Counts of targets and collated labels follow it. A container or a span is copied; any other view is held.
-template <class = void>
-auto mask_prompts(column prompts) {
+inline auto mask_prompts(column prompts) {
     return detail::pipe_from_plan([prompts = std::move(prompts)](plan const& input) {
         detail::plan_state state = input.state();
         if (!state.context.has_lengths)

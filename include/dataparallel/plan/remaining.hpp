@@ -8,6 +8,7 @@
 #include <ranges>
 #include <span>
 #include <utility>
+#include <vector>
 
 namespace dataparallel {
 
@@ -28,7 +29,6 @@ struct remaining_options {
 namespace detail {
 
 /// Stretches of another order, end to end.
-template <class = void>
 class stretches_source final : public order_source {
 public:
     struct stretch {
@@ -36,7 +36,7 @@ public:
         index base_start; ///< In the other order.
     };
 
-    stretches_source(order base, plain_vector<stretch> stretches, std::uint64_t size)
+    stretches_source(order base, std::vector<stretch> stretches, std::uint64_t size)
         : order_source(size), base_(std::move(base)), stretches_(std::move(stretches)) {}
 
     void gather(std::span<index> positions) const override {
@@ -58,7 +58,7 @@ public:
 
 private:
     order base_;
-    plain_vector<stretch> stretches_;
+    std::vector<stretch> stretches_;
 };
 
 /// Calls `visit(first, end, is_left)` for the runs of batches that are done or skipped, and those that are left.
@@ -77,17 +77,16 @@ void for_each_batch_run(plan const& rest, Visit&& visit) {
     visit(next, state.list->size(), true);
 }
 
-template <class = void>
-order remaining_runs(plan const& rest, order const& base) {
+inline order remaining_runs(plan const& rest, order const& base) {
     batch_list const& list = *rest.state().list;
-    plain_vector<stretches_source<>::stretch> stretches;
+    std::vector<stretches_source::stretch> stretches;
     std::uint64_t size = 0;
     for_each_batch_run(rest, [&](std::uint64_t first, std::uint64_t end, bool is_left) {
         if (!is_left || first == end) return;
         stretches.push_back({size, list.locate(first).first});
         size += list.samples(first, end - first);
     });
-    return make_order<stretches_source<>>(base, std::move(stretches), size);
+    return make_order<stretches_source>(base, std::move(stretches), size);
 }
 
 template <class Visit>
@@ -134,7 +133,7 @@ template <class Counts = std::map<index, std::uint64_t>>
     Counts copies;
     if (state.list->lost().split_samples != 0)
         copies = detail::copies_of_split_samples<Counts>(rest, options.partly_done);
-    detail::plain_vector<index> samples;
+    std::vector<index> samples;
     detail::for_each_batch_run(rest, [&](std::uint64_t first, std::uint64_t end, bool is_left) {
         for (; is_left && first < end; ++first) {
             batch_view const batch = state.batch(first);

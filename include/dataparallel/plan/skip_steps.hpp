@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 namespace dataparallel {
 
@@ -24,7 +25,7 @@ inline auto skip_steps(skip_steps_options const& options) {
                                        " steps; give the step's number within this epoch");
         detail::step_range gap{options.first,
                                options.first + std::min(options.steps.value(), state.steps - options.first)};
-        detail::plain_vector<detail::step_range> gaps;
+        std::vector<detail::step_range> gaps;
         for (detail::step_range const& other : state.skipped) {
             if (other.end < gap.first)
                 gaps.push_back(other);

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <iosfwd>
 #include <string>
+#include <vector>
 
 namespace dataparallel {
 
@@ -85,8 +86,7 @@ inline void count_tokens(batch_view const& batch, plan_stats& all) {
 }
 
 /// How many steps from `step` on are known to have the same counts and costs, so that one stands for all.
-template <class = void>
-std::uint64_t like_steps(plan_state const& state, std::uint64_t step, batch_cost const& cost) {
+inline std::uint64_t like_steps(plan_state const& state, std::uint64_t step, batch_cost const& cost) {
     auto const* const function = cost.target<count (*)(batch_view const&)>();
     bool const counts_samples = function != nullptr && (*function == cost::linear || *function == cost::quadratic);
     if (!state.context.runs_of || state.context.has_lengths || state.balanced || !counts_samples) return 1;
@@ -101,15 +101,14 @@ std::uint64_t like_steps(plan_state const& state, std::uint64_t step, batch_cost
 } // namespace detail
 
 /// Reads the plan once, or not at all if it is a `batch` without lengths.
-template <class = void>
-plan_stats stats(plan const& input, stats_options const& options = {}) {
+inline plan_stats stats(plan const& input, stats_options const& options = {}) {
     detail::require_cost(options.cost, "stats");
     dealt_view const first_rank = input | deal({.rank = 0, .ranks = options.ranks});
     std::uint64_t const ranks = options.ranks;
     plan_stats all{.steps = input.size()};
     detail::uint128 work = 0;
     detail::uint128 slowest_work = 0;
-    detail::plain_vector<std::uint64_t> costs;
+    std::vector<std::uint64_t> costs;
     for (std::uint64_t k = 0, times = 1; k < input.size(); k += times) {
         step_view const step = input[k];
         times = detail::like_steps(input.state(), step.number(), options.cost);
@@ -140,8 +139,7 @@ plan_stats stats(plan const& input, stats_options const& options = {}) {
 }
 
 /// One line for a log, without the counts that are 0.
-template <class = void>
-std::string to_string(plan_stats const& all) {
+inline std::string to_string(plan_stats const& all) {
     auto const percent = [](double share) {
         auto const hundredths = static_cast<std::uint64_t>(share * 20'000 + 1) / 2;
         return detail::message(hundredths / 100, '.', hundredths / 10 % 10, hundredths % 10, '%');

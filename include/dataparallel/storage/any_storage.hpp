@@ -22,10 +22,7 @@ public:
         self_ = std::make_shared<model<holder>>(std::in_place, std::forward<S>(held));
     }
 
-    template <class = void>
-    std::vector<file_info> list(std::string_view folder) const {
-        return self_->list(folder);
-    }
+    std::vector<file_info> list(std::string_view folder) const { return self_->list(folder); }
     file_info stat(std::string_view name) const { return self_->stat(name); }
     void read(std::string_view name, std::uint64_t offset, std::span<std::byte> out) const {
         self_->read(name, offset, out);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <dataparallel/core/detail/plain_vector.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 #include <dataparallel/storage/storage.hpp>
 
@@ -29,7 +28,6 @@ struct local_storage_options {
 /// The files below a folder of a mounted file system. Symbolic links are followed. It keeps no file open.
 class local_storage {
 public:
-    template <class = void>
     explicit local_storage(local_storage_options const& options) {
         if (options.root.empty()) detail::fail<config_error>("local_storage: root is empty; set it to a folder");
         std::error_code failure;
@@ -39,10 +37,9 @@ public:
     }
 
     /// Sorted by name.
-    template <class = void>
     std::vector<file_info> list(std::string_view folder) const {
         std::vector<file_info> files;
-        detail::plain_vector<identity> ancestors;
+        std::vector<identity> ancestors;
         walk(detail::folder_prefix(folder, who), false, ancestors, files);
         detail::sort_by_name(files);
         return files;
@@ -115,8 +112,7 @@ private:
 
     /// What cannot be reached is data that went missing, unless it `is_aside`: hidden, as editors' locks and other
     /// users' wastebaskets are, or the `lost+found` at the top of a disk.
-    template <class = void>
-    void walk(std::string const& prefix, bool is_aside, detail::plain_vector<identity>& ancestors,
+    void walk(std::string const& prefix, bool is_aside, std::vector<identity>& ancestors,
               std::vector<file_info>& files) const {
         auto const is_unreachable = [](int code) { return code == ENOENT || code == EACCES || code == ELOOP; };
         auto const close = [](DIR* open) { ::closedir(open); };

@@ -20,11 +20,6 @@ struct file_info {
     friend bool operator==(file_info const&, file_info const&) = default;
 };
 
-/// The storage answered, and has no such file or folder.
-struct missing_file_error : storage_error {
-    using storage_error::storage_error;
-};
-
 /// The whole of what a storage must supply. Any thread may call it. Names are relative, with `/`.
 /// `list` gives every file below a folder, at any depth and in any order; the root is "".
 /// `read` fills all of `out`, or throws.

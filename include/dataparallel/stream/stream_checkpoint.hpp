@@ -75,8 +75,7 @@ std::uint64_t visit_fields(stream_checkpoint& at, Visit const& visit) {
 } // namespace detail
 
 /// One line of ASCII text, to be stored with the model.
-template <class = void>
-std::string to_string(stream_checkpoint at) {
+inline std::string to_string(stream_checkpoint at) {
     std::string text = detail::message(detail::stream_checkpoint_magic, " version=", detail::stream_checkpoint_version);
     std::uint64_t const sum = detail::visit_fields(at, [&](std::string_view name, std::uint64_t value, int base) {
         text += detail::message(' ', name, '=', base == 10 ? std::to_string(value) : detail::to_hex(value));
@@ -85,9 +84,8 @@ std::string to_string(stream_checkpoint at) {
 }
 
 /// Throws `checkpoint_error` if the text is damaged, cut short or of a later version.
-template <class = void>
-stream_checkpoint parse_stream_checkpoint(std::string_view text) {
-    detail::checkpoint_reader<> reader(text, "parse_stream_checkpoint");
+inline stream_checkpoint parse_stream_checkpoint(std::string_view text) {
+    detail::checkpoint_reader reader(text, "parse_stream_checkpoint");
     reader.open(detail::stream_checkpoint_magic, detail::stream_checkpoint_version);
     stream_checkpoint at;
     std::uint64_t const sum = detail::visit_fields(

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/load/token_batch.hpp>
+#include <dataparallel/collate/token_batch.hpp>
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/from_blob.h>

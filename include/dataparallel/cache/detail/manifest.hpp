@@ -2,6 +2,7 @@
 
 #include <dataparallel/cache/detail/disk.hpp>
 #include <dataparallel/core/detail/digest.hpp>
+#include <dataparallel/core/detail/field_reader.hpp>
 
 #include <algorithm>
 #include <charconv>
@@ -36,41 +37,6 @@ inline std::string manifest_text(manifest const& of) {
         text += message("file ", file.size, ' ', to_hex(file.checksum), ' ', file.name.size(), ' ', file.name, '\n');
     return message(text, "end ", to_hex(checksum_of(text)), '\n');
 }
-
-/// Takes fields from the front of a text. After the first that is not there, it is false.
-class field_reader {
-public:
-    explicit field_reader(std::string_view text) : rest_(text) {}
-    explicit operator bool() const { return good_; }
-
-    bool accept(std::string_view word) {
-        if (!good_ || !rest_.starts_with(word)) return false;
-        rest_.remove_prefix(word.size());
-        return true;
-    }
-    void expect(std::string_view word) { good_ = accept(word); }
-
-    std::uint64_t number(std::string_view followed_by, int base = 10) {
-        std::uint64_t value = 0;
-        auto const [end, failure] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value, base);
-        good_ = good_ && failure == std::errc{};
-        rest_.remove_prefix(static_cast<std::size_t>(end - rest_.data()));
-        expect(followed_by);
-        return value;
-    }
-
-    /// A length, a space, that many bytes and a line end.
-    std::string counted_text() {
-        auto const text = [this](std::uint64_t length) { return rest_.substr(0, length); }(number(" "));
-        expect(text);
-        expect("\n");
-        return std::string(text);
-    }
-
-private:
-    std::string_view rest_;
-    bool good_ = true;
-};
 
 /// Nothing, if the text is damaged. A later version throws, since rebuilding would destroy another program's cache.
 inline std::optional<manifest> parse_manifest(std::string_view text, std::string_view name) {

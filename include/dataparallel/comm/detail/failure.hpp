@@ -33,15 +33,13 @@ using carried_errors =
     error_kinds<config_error, data_error, checkpoint_error, storage_error, cache_error, rank_lost, comm_error>;
 
 /// The failure's remoteness, its kind and its text; empty if there is none.
-template <class = void>
-std::string report_of(std::exception_ptr const& failure) {
+inline std::string report_of(std::exception_ptr const& failure) {
     if (!failure) return {};
     return message(static_cast<char>(remoteness_of(failure)), static_cast<char>(carried_errors::of(failure)),
                    what_of(failure));
 }
 
 /// One call of `run_together`.
-template <class = void>
 class joint_section {
 public:
     explicit joint_section(channel const& comm) : comm_(comm), outer_(innermost()) {

@@ -5,6 +5,8 @@
 #include <dataparallel/comm/detail/archive.hpp>
 #include <dataparallel/comm/detail/protocol.hpp>
 
+#include <vector>
+
 namespace dataparallel::detail {
 
 struct parcel {
@@ -41,7 +43,7 @@ struct waybill {
     }
 
     /// Nothing is allocated for a length that was damaged on its way.
-    static waybill from(meeting<> const& met, std::size_t rank) {
+    static waybill from(meeting const& met, std::size_t rank) {
         constexpr std::uint64_t max_length = std::uint64_t{1} << 40;
         auto const read = met.read<waybill>(rank);
         if (read.check != read.right_check() || read.length > max_length)
@@ -53,7 +55,7 @@ struct waybill {
     bool is_whole() const { return length <= start.size(); }
     std::uint16_t right_check() const { return static_cast<std::uint16_t>(digest_of(length, failed)); }
 };
-static_assert(sizeof(waybill) == meeting<>::max_note);
+static_assert(sizeof(waybill) == meeting::max_note);
 
 [[noreturn]] inline void fail_to_send(collective_call const& call, std::size_t rank, std::string_view why) {
     fail<comm_error>(name_of(call.kind), ": rank ", rank, " could not serialize its value: ", why);
@@ -65,7 +67,7 @@ void broadcast_uneven(channel const& comm, collective_call const& call, std::spa
                       MakeRoom const& make_room) {
     bool const sending = comm.rank == call.root;
     std::string_view const text(reinterpret_cast<char const*>(bytes.data()), sending ? bytes.size() : 0);
-    meeting<> const met(comm, call, bytes_of(waybill::of(text, failed)));
+    meeting const met(comm, call, bytes_of(waybill::of(text, failed)));
     check_root(comm, call);
     auto const bill = waybill::from(met, static_cast<std::size_t>(call.root));
     std::string why(bill.failed != 0 && !sending ? bill.length : 0, '\0');
@@ -80,8 +82,7 @@ void broadcast_uneven(channel const& comm, collective_call const& call, std::spa
 }
 
 /// Returns the root's bytes on every rank.
-template <class = void>
-std::string broadcast_parcel(channel const& comm, collective_call const& call, parcel sent) {
+inline std::string broadcast_parcel(channel const& comm, collective_call const& call, parcel sent) {
     auto const room = [&] { return writable_bytes(sent.bytes); };
     broadcast_uneven(comm, call, room(), sent.failed, [&](std::size_t length) {
         sent.bytes.resize(length);
@@ -91,15 +92,13 @@ std::string broadcast_parcel(channel const& comm, collective_call const& call, p
 }
 
 /// Returns every rank's bytes; for a `gather`, on the root only.
-template <class = void>
-std::vector<std::string> gather_parcels(channel const& comm, collective_call const& call, parcel const& mine) {
-    meeting<> const met(comm, call, bytes_of(waybill::of(mine.bytes, mine.failed)));
+inline std::vector<std::string> gather_parcels(channel const& comm, collective_call const& call, parcel const& mine) {
+    meeting const met(comm, call, bytes_of(waybill::of(mine.bytes, mine.failed)));
     check_root(comm, call);
-    plain_vector<waybill> bills;
+    std::vector<waybill> bills;
     bills.reserve(comm.ranks());
     for (std::size_t rank = 0; rank < comm.ranks(); ++rank) bills.push_back(waybill::from(met, rank));
-    waybill const* const failed =
-        std::find_if(bills.begin(), bills.end(), [](waybill const& bill) { return bill.failed != 0; });
+    auto const failed = std::find_if(bills.begin(), bills.end(), [](waybill const& bill) { return bill.failed != 0; });
     bool const to_all = call.kind != collective::gather || failed != bills.end();
     bool const native_gather = !to_all && comm.native->gather != nullptr;
 
@@ -110,8 +109,8 @@ std::vector<std::string> gather_parcels(channel const& comm, collective_call con
     }
     std::size_t longest = 0;
     for (waybill const& bill : bills) longest = std::max<std::size_t>(longest, bill.length);
-    plain_vector<std::byte> part;
-    plain_vector<std::byte> parts;
+    std::vector<std::byte> part;
+    std::vector<std::byte> parts;
     for (std::size_t done = sizeof(waybill::start); done < longest; done += part.size()) {
         part.resize(std::min(longest - done, round_bytes(comm)));
         parts.resize(part.size() * (native_gather ? all.size() : comm.ranks()));

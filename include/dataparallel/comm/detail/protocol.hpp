@@ -16,7 +16,6 @@
 namespace dataparallel::detail {
 
 /// The opening exchange of a collective.
-template <class = void>
 class meeting {
 public:
     static constexpr std::size_t max_note = 32;
@@ -68,7 +67,7 @@ private:
     }
 
     [[noreturn, gnu::cold, gnu::noinline]] static void refuse(std::byte const* all, std::size_t ranks) {
-        plain_vector<collective_call> calls(ranks);
+        std::vector<collective_call> calls(ranks);
         std::vector<std::string> texts;
         for (std::size_t rank = 0; rank < ranks; ++rank) {
             std::memcpy(&calls[rank], all + rank * envelope, sizeof(collective_call));
@@ -80,7 +79,7 @@ private:
     }
 
     std::array<std::byte, 16 * envelope> few_;
-    plain_vector<std::byte> many_;
+    std::vector<std::byte> many_;
     std::byte* notes_ = nullptr;
     std::size_t stride_ = envelope;
 };
@@ -106,7 +105,7 @@ inline std::size_t round_bytes(channel const& comm) {
 /// Stands in for a missing refinement: gathers `data` part by part and calls `use(part, everyones_part)`.
 template <class Use>
 void gather_in_rounds(channel const& comm, std::span<std::byte> data, Use const& use) {
-    plain_vector<std::byte> all;
+    std::vector<std::byte> all;
     while (!data.empty()) {
         auto const part = data.first(std::min(data.size(), round_bytes(comm)));
         all.resize(part.size() * comm.ranks());
@@ -117,8 +116,7 @@ void gather_in_rounds(channel const& comm, std::span<std::byte> data, Use const&
 }
 
 /// Ranks have agreed on the size and the root.
-template <class = void>
-void broadcast_agreed(channel const& comm, std::span<std::byte> data, int root) {
+inline void broadcast_agreed(channel const& comm, std::span<std::byte> data, int root) {
     if (data.empty()) return;
     if (comm.native->broadcast != nullptr) return comm.native->broadcast(comm.object, data, root);
     gather_in_rounds(comm, data, [&](std::span<std::byte> part, std::byte const* all) {
@@ -127,19 +125,18 @@ void broadcast_agreed(channel const& comm, std::span<std::byte> data, int root) 
     });
 }
 
-template <class = void>
-void broadcast_bytes(channel const& comm, collective_call const& call, std::span<std::byte> data) {
-    bool const rides = data.size() <= meeting<>::max_note && comm.native->barrier == nullptr;
-    meeting<> const met(comm, call, rides ? data : std::span<std::byte>());
+inline void broadcast_bytes(channel const& comm, collective_call const& call, std::span<std::byte> data) {
+    bool const rides = data.size() <= meeting::max_note && comm.native->barrier == nullptr;
+    meeting const met(comm, call, rides ? data : std::span<std::byte>());
     check_root(comm, call);
     if (!rides) return broadcast_agreed(comm, data, call.root);
     if (comm.rank != call.root) copy_bytes(data.data(), met.note_of(static_cast<std::size_t>(call.root)), data.size());
 }
 
-template <class = void>
-void reduce_bytes(channel const& comm, collective_call const& call, std::span<std::byte> data, reduction const& how) {
-    bool const rides = data.size() <= meeting<>::max_note && comm.native->barrier == nullptr;
-    meeting<> const met(comm, call, rides ? data : std::span<std::byte>());
+inline void reduce_bytes(channel const& comm, collective_call const& call, std::span<std::byte> data,
+                         reduction const& how) {
+    bool const rides = data.size() <= meeting::max_note && comm.native->barrier == nullptr;
+    meeting const met(comm, call, rides ? data : std::span<std::byte>());
     auto const fold = [&](std::span<std::byte> out, auto const& input_of) {
         if (comm.size > 1) how.combine(out.data(), input_of(0), input_of(1), out.size());
         for (std::size_t rank = 2; rank < comm.ranks(); ++rank)

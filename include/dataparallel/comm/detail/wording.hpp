@@ -2,7 +2,6 @@
 
 #include <dataparallel/comm/detail/combine.hpp>
 #include <dataparallel/core/detail/digest.hpp>
-#include <dataparallel/core/detail/plain_vector.hpp>
 #include <dataparallel/core/error.hpp>
 
 #include <algorithm>
@@ -20,10 +19,10 @@ struct rank_lost : comm_error {
 
 /// Ranks entered different collectives, which is often the effect of one rank's failure too.
 struct mismatch_error : comm_error {
-    mismatch_error(std::string const& text, plain_vector<collective_call> by_rank)
+    mismatch_error(std::string const& text, std::vector<collective_call> by_rank)
         : comm_error(text), calls(std::move(by_rank)) {}
 
-    plain_vector<collective_call> calls;
+    std::vector<collective_call> calls;
 };
 
 inline std::string what_of(std::exception_ptr const& failure) {
@@ -73,7 +72,7 @@ std::string contrast(std::vector<Text> const& by_rank, std::string_view one, std
     constexpr std::size_t most_parties = 6;
     struct party {
         Text const* view;
-        plain_vector<int> ranks;
+        std::vector<int> ranks;
     };
     std::vector<party> parties;
     std::size_t unlisted = 0;
@@ -110,8 +109,7 @@ inline std::string_view name_of(collective kind) {
 }
 
 /// Tells apart any two calls that differ.
-template <class = void>
-std::string describe(collective_call const& call) {
+inline std::string describe(collective_call const& call) {
     std::string text(name_of(call.kind));
     if (call.kind == collective::run_together) return message("the end of ", text, " at depth ", call.signature);
     if (call.kind == collective::all_reduce) {

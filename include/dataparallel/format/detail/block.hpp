@@ -31,10 +31,9 @@ inline std::string_view as_text(std::span<std::byte const> bytes) {
 }
 
 /// What all blocks share: their run, and which of its records are bad.
-template <class = void>
 class block_base {
 public:
-    block_base(std::shared_ptr<file_table<> const> table, record_run run) : table_(std::move(table)), run_(run) {
+    block_base(std::shared_ptr<file_table const> table, record_run run) : table_(std::move(table)), run_(run) {
         table_->require(run);
     }
 
@@ -67,17 +66,17 @@ private:
             fail<data_error>(table_->who(), ": ", to_string(table_->origin(run_.first + k)), ": ", next->reason);
     }
 
-    std::shared_ptr<file_table<> const> table_;
+    std::shared_ptr<file_table const> table_;
     record_run run_;
     std::vector<fault> faults_;
 };
 
 /// A block whose records are views of one buffer of `T`.
 template <class View, class T = std::byte>
-class view_block : public block_base<> {
+class view_block : public block_base {
 public:
-    view_block(std::shared_ptr<file_table<> const> table, record_run run, std::size_t items)
-        : block_base<>(std::move(table), run), buffer_(items), views_(run.size) {}
+    view_block(std::shared_ptr<file_table const> table, record_run run, std::size_t items)
+        : block_base(std::move(table), run), buffer_(items), views_(run.size) {}
 
     View operator[](std::size_t k) const {
         require_good(k);

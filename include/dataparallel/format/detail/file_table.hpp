@@ -2,10 +2,9 @@
 
 #include <dataparallel/core/detail/arithmetic.hpp>
 #include <dataparallel/core/detail/digest.hpp>
-#include <dataparallel/core/detail/plain_vector.hpp>
 #include <dataparallel/core/detail/search.hpp>
+#include <dataparallel/records/record_source.hpp>
 #include <dataparallel/storage/any_storage.hpp>
-#include <dataparallel/storage/records.hpp>
 
 #include <algorithm>
 #include <bit>
@@ -22,16 +21,14 @@ namespace dataparallel::detail {
 inline constexpr std::uint64_t default_max_record_bytes = std::uint64_t{1} << 30;
 
 /// Where each file would start if they were joined, and then their total size.
-template <class = void>
-std::vector<std::uint64_t> joined_offsets(std::vector<file_info> const& files) {
+inline std::vector<std::uint64_t> joined_offsets(std::vector<file_info> const& files) {
     std::vector<std::uint64_t> offsets{0};
     for (auto const& file : files) offsets.push_back(checked_add(offsets.back(), file.size, "the size of the files"));
     return offsets;
 }
 
 /// What is the same in every copy of the files: names and sizes.
-template <class = void>
-std::uint64_t listing_digest(std::vector<file_info> const& files) {
+inline std::uint64_t listing_digest(std::vector<file_info> const& files) {
     digest all;
     for (auto const& file : files) all.add(file.name).add(file.size);
     return all.value();
@@ -46,7 +43,6 @@ struct file_piece {
 };
 
 /// What every format knows: its storage, its files and the number of records in each.
-template <class = void>
 class file_table {
 public:
     /// `who` is a literal that starts every message.
@@ -129,7 +125,7 @@ private:
     std::string_view who_;
     any_storage storage_;
     std::vector<file_info> files_;
-    plain_vector<std::uint64_t> firsts_ = plain_vector<std::uint64_t>(1);
+    std::vector<std::uint64_t> firsts_ = std::vector<std::uint64_t>(1);
     bool detect_changes_;
 };
 

@@ -22,7 +22,7 @@ inline std::string_view bare_line(std::string_view text) {
 /// Finds the lines that start within a stretch of one file, reading past its end only to finish the last.
 class line_scan {
 public:
-    line_scan(file_table<> const& table, file_info const& file, bool skip_blank, std::uint64_t limit)
+    line_scan(file_table const& table, file_info const& file, bool skip_blank, std::uint64_t limit)
         : table_(table), file_(file), skip_blank_(skip_blank), limit_(limit) {}
 
     /// Appends `base` plus the offset of each.
@@ -87,7 +87,7 @@ private:
             has_inner_return_ = has_inner_return_ || at + found + 1 < file_.size;
     }
 
-    file_table<> const& table_;
+    file_table const& table_;
     file_info const& file_;
     bool skip_blank_;
     std::uint64_t limit_;

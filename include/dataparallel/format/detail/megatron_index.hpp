@@ -42,8 +42,7 @@ T load_unaligned(std::byte const* from) {
 
 /// The `.idx` files of a source, checked whole and kept in little more than 4 bytes a sequence. Its files are the
 /// `.bin` ones.
-template <class = void>
-class megatron_table : public file_table<> {
+class megatron_table : public file_table {
 public:
     struct shard {
         std::uint8_t code;
@@ -53,7 +52,7 @@ public:
 
     megatron_table(any_storage const& from, std::vector<file_info> const& indexes, std::vector<file_info> data,
                    bool detect_changes)
-        : file_table<>("megatron_records", from, std::move(data), detect_changes) {
+        : file_table("megatron_records", from, std::move(data), detect_changes) {
         std::vector<header> headers;
         std::uint64_t sequences = 0;
         for (auto const& file : indexes) sequences += headers.emplace_back(read_header(file)).sequences;

@@ -3,7 +3,7 @@
 // Finds counts or offsets once, by all ranks together, and keeps them in a cache. docs/format.md gives its layout.
 
 #include <dataparallel/cache/build_once.hpp>
-#include <dataparallel/format/same_files.hpp>
+#include <dataparallel/records/same_files.hpp>
 
 #include <boost/interprocess/file_mapping.hpp>
 #include <boost/interprocess/mapped_region.hpp>
@@ -50,7 +50,7 @@ using index_scan = std::function<std::vector<std::uint64_t>(std::uint64_t first,
 
 /// Collective. `kind` names the index and its version; `settings` is a digest of the options that change it.
 /// `adopt` gives the numbers to `table`. If it throws on any rank, or ranks then differ in size, all throw.
-inline void stored_index(any_communicator const& comm, file_table<> const& table, build_once_options options,
+inline void stored_index(any_communicator const& comm, file_table const& table, build_once_options options,
                          std::string_view kind, std::uint64_t settings, std::uint64_t part_bytes,
                          index_scan const& scan, std::function<void(number_column)> const& adopt) {
     constexpr std::uint64_t max_parts = 4096;

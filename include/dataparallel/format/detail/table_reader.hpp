@@ -1,6 +1,5 @@
 #pragma once
 
-#include <dataparallel/core/detail/plain_vector.hpp>
 #include <dataparallel/core/error.hpp>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -33,8 +33,7 @@ inline std::string_view trim_blanks(std::string_view text) {
 /// Cuts `row` into trimmed cells, without their outer quotes and without the empty ones at its end.
 /// Returns false if a quote is still open, or if a quoted cell that crosses a line end goes on after its closing quote:
 /// that is two stray quotes, and to pair them would lose the rows between.
-template <class = void>
-bool split_cells(std::string_view row, char separator, plain_vector<std::string_view>& cells) {
+inline bool split_cells(std::string_view row, char separator, std::vector<std::string_view>& cells) {
     cells.clear();
     for (std::size_t start = 0; start <= row.size();) {
         std::size_t const opening = std::min(row.find_first_not_of(' ', start), row.size());
@@ -57,7 +56,6 @@ bool split_cells(std::string_view row, char separator, plain_vector<std::string_
 }
 
 /// The lines of a text in an encoding that extends ASCII. They end in LF, CRLF or CR.
-template <class = void>
 class line_reader {
 public:
     static constexpr std::size_t max_row_bytes = std::size_t{1} << 24;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <dataparallel/collate/load_context.hpp>
 #include <dataparallel/load/detail/read_runs.hpp>
-#include <dataparallel/load/load_context.hpp>
 #include <dataparallel/load/loader_options.hpp>
 #include <dataparallel/order/detail/buffered_source.hpp>
 #include <dataparallel/plan/checkpoint.hpp>

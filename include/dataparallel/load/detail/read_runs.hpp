@@ -2,7 +2,7 @@
 
 // Turns the records that are wanted into the runs to read.
 
-#include <dataparallel/storage/records.hpp>
+#include <dataparallel/records/record_source.hpp>
 
 #include <algorithm>
 #include <array>

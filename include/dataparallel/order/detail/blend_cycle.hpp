@@ -16,7 +16,6 @@ namespace dataparallel::detail {
 /// One period of a blend. Tijdeman ("The chairman assignment problem", 1980) showed that k sources can all stay within
 /// 1 - 1/(2k - 2) draws of their shares. That gives each draw a first and a last place, and taking draws by their last
 /// place, each to its first free one, always finds such a sequence, in about constant time a draw.
-template <class = void>
 class blend_cycle {
 public:
     blend_cycle() = default;

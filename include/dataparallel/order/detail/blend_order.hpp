@@ -14,11 +14,10 @@
 namespace dataparallel::detail {
 
 /// Turns a schedule's draws into indices, which number the positions of all sources end to end.
-template <class = void>
 class blend_order final : public order_source {
 public:
     /// Without a `shuffle_key`, each source is read in its own sequence.
-    blend_order(std::vector<order> sources, blend_schedule<> schedule, std::uint64_t size,
+    blend_order(std::vector<order> sources, blend_schedule schedule, std::uint64_t size,
                 std::optional<std::uint64_t> shuffle_key, std::uint64_t parameters)
         : order_source(size),
           sources_(std::move(sources)),
@@ -35,7 +34,7 @@ public:
     }
 
     std::vector<order> const& sources() const { return sources_; }
-    blend_schedule<> const& schedule() const { return schedule_; }
+    blend_schedule const& schedule() const { return schedule_; }
     /// One more than there are sources.
     std::vector<index> const& first_index() const { return first_index_; }
 
@@ -116,7 +115,7 @@ private:
     }
 
     std::vector<order> sources_;
-    blend_schedule<> schedule_;
+    blend_schedule schedule_;
     std::optional<std::uint64_t> shuffle_key_;
     std::uint64_t parameters_;
     std::vector<index> first_index_{0};

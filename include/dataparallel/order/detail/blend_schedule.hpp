@@ -16,7 +16,6 @@ namespace dataparallel::detail {
 /// Which source each position of a blend draws from, and how many of that source's draws came before it.
 /// The first weights repeat a cycle, if they have a short one. Any others get a tree, which starts from each source's
 /// lag behind the sum of its shares so far. No position depends on a later one.
-template <class = void>
 class blend_schedule {
 public:
     explicit blend_schedule(std::size_t sources) : drawn_(sources), due_(sources) {}
@@ -26,7 +25,7 @@ public:
         auto const total = static_cast<std::uint64_t>(total_weight(weights));
         index const end = size_ + size;
         if (size_ == 0 && total <= blend_cycle_draws + weights.size()) {
-            cycle_ = blend_cycle<>(weights, size);
+            cycle_ = blend_cycle(weights, size);
             cycle_.count(size, drawn_);
             cycle_end_ = size;
             advance(weights, total, size);
@@ -80,7 +79,7 @@ private:
         index start;
         /// Each source's earlier draws.
         std::vector<std::uint64_t> before;
-        blend_tree<> tree;
+        blend_tree tree;
 
         source_draw at(index position) const {
             auto const [source, ordinal] = tree.at(position - start);
@@ -95,18 +94,18 @@ private:
 
     std::int64_t lag(std::size_t source) const {
         return static_cast<std::int64_t>((due_[source] - (uint128{drawn_[source]} << 64)) >>
-                                         (64 - blend_tree<>::lag_bits));
+                                         (64 - blend_tree::lag_bits));
     }
 
     /// Appends a tree, for at most `size` positions. A source that is far ahead of another is left out of it, until
     /// about one more draw is due to such sources. Then those furthest behind never lose a draw to those far ahead of
     /// them, which bounds all lags whatever the changes. Few schedules ever come to that.
     void add_stretch(std::vector<std::uint64_t> const& weights, std::uint64_t total, std::uint64_t size) {
-        constexpr std::int64_t far = std::int64_t{4} << blend_tree<>::lag_bits;
+        constexpr std::int64_t far = std::int64_t{4} << blend_tree::lag_bits;
         std::int64_t most = std::numeric_limits<std::int64_t>::min();
         for (std::size_t source = 0; source < weights.size(); ++source)
             if (weights[source] != 0) most = std::max(most, lag(source));
-        std::vector<blend_tree<>::branch> leaves;
+        std::vector<blend_tree::branch> leaves;
         std::uint64_t waiting = 0;
         for (std::uint32_t source = 0; source < weights.size(); ++source) {
             if (lag(source) < most - far)
@@ -115,7 +114,7 @@ private:
                 leaves.push_back({weights[source], lag(source), source});
         }
         if (waiting != 0) size = std::min(size, total / waiting);
-        stretches_.push_back({size_, drawn_, blend_tree<>(std::move(leaves))});
+        stretches_.push_back({size_, drawn_, blend_tree(std::move(leaves))});
         stretches_.back().tree.count(size, drawn_);
         advance(weights, total, size);
     }
@@ -128,7 +127,7 @@ private:
         size_ += size;
     }
 
-    blend_cycle<> cycle_;
+    blend_cycle cycle_;
     index cycle_end_ = 0;
     std::vector<stretch> stretches_;
     std::uint64_t size_ = 0;

@@ -22,13 +22,11 @@ struct source_draw {
     std::uint64_t ordinal;
 };
 
-template <class = void>
-uint128 total_weight(std::vector<std::uint64_t> const& weights) {
+inline uint128 total_weight(std::vector<std::uint64_t> const& weights) {
     return std::accumulate(weights.begin(), weights.end(), uint128{0});
 }
 
-template <class = void>
-std::vector<std::uint64_t> in_lowest_terms(std::vector<std::uint64_t> weights) {
+inline std::vector<std::uint64_t> in_lowest_terms(std::vector<std::uint64_t> weights) {
     std::uint64_t common = 0;
     for (std::uint64_t const weight : weights) common = std::gcd(common, weight);
     for (std::uint64_t& weight : weights) weight /= common;
@@ -36,8 +34,7 @@ std::vector<std::uint64_t> in_lowest_terms(std::vector<std::uint64_t> weights) {
 }
 
 /// Drops the fewest low bits that bring the sum below 2^63, but for positive weights, which stay at least 1.
-template <class = void>
-std::vector<std::uint64_t> summable(std::vector<std::uint64_t> weights) {
+inline std::vector<std::uint64_t> summable(std::vector<std::uint64_t> weights) {
     auto const excess = std::bit_width(static_cast<std::uint64_t>(total_weight(weights) >> 63));
     for (std::uint64_t& weight : weights)
         if (weight != 0) weight = std::max<std::uint64_t>(1, weight >> excess);
@@ -46,8 +43,7 @@ std::vector<std::uint64_t> summable(std::vector<std::uint64_t> weights) {
 
 /// Keeps a ratio of small integers, and takes other shares to the nearest multiple of 1 / `blend_cycle_draws`. One that
 /// would vanish is refused, since any other rounding would draw from its source many times too often.
-template <class = void>
-std::vector<std::uint64_t> rounded_shares(std::vector<std::uint64_t> weights) {
+inline std::vector<std::uint64_t> rounded_shares(std::vector<std::uint64_t> weights) {
     weights = in_lowest_terms(std::move(weights));
     uint128 const total = total_weight(weights);
     if (total <= blend_cycle_draws) return weights;
@@ -64,8 +60,7 @@ std::vector<std::uint64_t> rounded_shares(std::vector<std::uint64_t> weights) {
 
 /// Shares within 2^-40 of those of the sources' sizes become the sizes, so that all sources end a pass together.
 /// No weight is positive for an empty source.
-template <class = void>
-std::vector<std::uint64_t> exact_shares(std::vector<std::uint64_t> weights, std::vector<std::uint64_t> sizes) {
+inline std::vector<std::uint64_t> exact_shares(std::vector<std::uint64_t> weights, std::vector<std::uint64_t> sizes) {
     for (std::size_t source = 0; source < weights.size(); ++source)
         if (weights[source] == 0) sizes[source] = 0;
     uint128 const total = total_weight(weights);

@@ -13,7 +13,6 @@ namespace dataparallel::detail {
 /// Interleaves sources with no table and no period: each fork of a binary tree gives its left branch the whole number
 /// of its draws that is nearest to that branch's due. So a fork errs by half a draw at most, and a source by the sum
 /// of those errors, each times the source's part of the branch.
-template <class = void>
 class blend_tree {
 public:
     /// Lags count draws in units of 2^-lag_bits.

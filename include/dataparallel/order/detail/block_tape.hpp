@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -56,7 +57,7 @@ private:
     };
 
     std::array<permutation_family, 2> families_;
-    plain_vector<stratum> turns_;
+    std::vector<stratum> turns_;
     index slot_of_last_ = 0;
 };
 
@@ -73,7 +74,7 @@ public:
           gap_at_((sequence_.slot_of_last() + 1) * block_size - gap_) {}
 
     /// Block b holds the samples from `starts[b]` up to `starts[b + 1]`.
-    block_tape(block_sequence sequence, plain_vector<index> starts)
+    block_tape(block_sequence sequence, std::vector<index> starts)
         : sequence_(std::move(sequence)), starts_(std::move(starts)), places_(starts_.size()) {
         for (index slot = 0; slot + 1 < starts_.size(); ++slot) {
             index const block = sequence_[slot];
@@ -134,8 +135,8 @@ private:
     std::uint64_t block_size_ = 0; // 0 where sizes are listed.
     std::uint64_t gap_ = 0;        // What the short block lacks.
     index gap_at_ = 0;             // Where it ends.
-    plain_vector<index> starts_;
-    plain_vector<index> places_;
+    std::vector<index> starts_;
+    std::vector<index> places_;
 };
 
 } // namespace dataparallel::detail

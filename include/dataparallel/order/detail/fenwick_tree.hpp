@@ -1,10 +1,9 @@
 #pragma once
 
-#include <dataparallel/core/detail/plain_vector.hpp>
-
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -36,7 +35,7 @@ public:
 private:
     static std::size_t parent(std::size_t node) { return node + (node & (0 - node)); }
 
-    plain_vector<std::uint64_t> sums_;
+    std::vector<std::uint64_t> sums_;
 };
 
 } // namespace dataparallel::detail

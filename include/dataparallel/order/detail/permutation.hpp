@@ -1,13 +1,13 @@
 #pragma once
 
 #include <dataparallel/core/count.hpp>
-#include <dataparallel/core/detail/plain_vector.hpp>
 #include <dataparallel/core/random.hpp>
 #include <dataparallel/order/detail/feistel.hpp>
 #include <dataparallel/order/detail/feistel_kernels.hpp>
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -72,7 +72,7 @@ private:
     }
 
     std::uint64_t size_ = 0;
-    plain_vector<std::uint16_t> table_;
+    std::vector<std::uint16_t> table_;
     narrow_feistel narrow_;
     wide_feistel wide_;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -75,13 +76,13 @@ private:
         std::size_t const first = result_.entries.size();
         for (std::uint32_t at = group.last_link; at != no_link; at = links_[at].before)
             result_.entries.push_back(links_[at].entry);
-        std::reverse(result_.entries.begin() + first, result_.entries.end());
+        std::ranges::reverse(std::span(result_.entries).subspan(first));
         result_.close_pattern(group.batches);
     }
 
     packing_problem problem_;
     std::map<cohort_key, cohort> open_;
-    plain_vector<link> links_;
+    std::vector<link> links_;
     std::uint64_t opened_ = 0;
     packing result_;
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 #include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -52,7 +53,7 @@ private:
     std::uint64_t length(std::uint32_t kind) const { return problem_.classes[kind - 1].length; }
 
     /// The first class from `kind` on, along `links`, that has pieces left.
-    std::uint32_t available(plain_vector<std::uint32_t>& links, std::uint32_t kind) {
+    std::uint32_t available(std::vector<std::uint32_t>& links, std::uint32_t kind) {
         std::uint32_t found = kind;
         while (left_[found] == 0) found = links[found];
         while (kind != found) kind = std::exchange(links[kind], found);
@@ -135,7 +136,7 @@ private:
         fill_batch();
 
         std::sort(taken_.begin(), taken_.end());
-        plain_vector<packing::entry>& entries = result_.entries;
+        std::vector<packing::entry>& entries = result_.entries;
         std::size_t const first = entries.size();
         for (std::uint64_t const taken : taken_) {
             auto const kind = static_cast<std::uint32_t>(taken >> 32) - 1;
@@ -157,9 +158,9 @@ private:
     packing_problem problem_;
     mode mode_;
     std::uint32_t end_;
-    plain_vector<std::uint32_t> left_;
-    plain_vector<std::uint32_t> shorter_;
-    plain_vector<std::uint32_t> longer_;
+    std::vector<std::uint32_t> left_;
+    std::vector<std::uint32_t> shorter_;
+    std::vector<std::uint32_t> longer_;
     std::uint64_t pieces_ = 0;
     uint128 tokens_ = 0;
     fenwick_tree by_count_;
@@ -167,7 +168,7 @@ private:
     packing result_;
 
     // The batch being built.
-    plain_vector<std::uint64_t> taken_; // Each class above its pieces.
+    std::vector<std::uint64_t> taken_; // Each class above its pieces.
     std::uint64_t room_ = 0;
     std::uint64_t size_ = 0;
 };

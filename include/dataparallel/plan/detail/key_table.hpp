@@ -1,10 +1,10 @@
 #pragma once
 
 #include <dataparallel/core/detail/digest.hpp>
-#include <dataparallel/core/detail/plain_vector.hpp>
 
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -50,8 +50,8 @@ private:
     [[gnu::noinline]] std::uint32_t& find_rare(std::uint64_t key) {
         if (std::uint32_t* const array = array_through(key)) return array[key];
         if (2 * used_ >= hashed_.size()) {
-            plain_vector<cell> const before = std::move(hashed_);
-            hashed_ = plain_vector<cell>(before.empty() ? 16 : 2 * before.size());
+            std::vector<cell> const before = std::move(hashed_);
+            hashed_ = std::vector<cell>(before.empty() ? 16 : 2 * before.size());
             for (cell const& entry : before)
                 if (entry.is_used) cell_of(entry.key) = entry;
         }
@@ -64,9 +64,9 @@ private:
     }
 
     std::uint64_t dense_limit_;
-    plain_vector<std::uint32_t> dense_;
+    std::vector<std::uint32_t> dense_;
     /// A power of two of cells, probed in turn, of which `used_` hold a key.
-    plain_vector<cell> hashed_;
+    std::vector<cell> hashed_;
     std::size_t used_ = 0;
 };
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <numeric>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -15,7 +16,7 @@ public:
         : segments_(packed.entries.size()), first_segment_(classes + 1) {
         for (packing::entry const& entry : packed.entries) ++first_segment_[entry.kind + 1];
         std::partial_sum(first_segment_.begin(), first_segment_.end(), first_segment_.begin());
-        plain_vector<std::uint32_t> unwritten = first_segment_;
+        std::vector<std::uint32_t> unwritten = first_segment_;
         runs_.reserve(packed.patterns.size());
         std::uint32_t first_entry = 0;
         std::uint32_t first_slot = 0;
@@ -34,7 +35,7 @@ public:
         }
     }
 
-    plain_vector<batch_run> const& runs() const { return runs_; }
+    std::vector<batch_run> const& runs() const { return runs_; }
 
     /// A function that gives the slots of a class one after another, while the layout lives.
     auto slots_of(std::size_t kind) const {
@@ -59,9 +60,9 @@ private:
         std::uint32_t batches;
     };
 
-    plain_vector<segment> segments_;
-    plain_vector<std::uint32_t> first_segment_;
-    plain_vector<batch_run> runs_;
+    std::vector<segment> segments_;
+    std::vector<std::uint32_t> first_segment_;
+    std::vector<batch_run> runs_;
 };
 
 } // namespace dataparallel::detail

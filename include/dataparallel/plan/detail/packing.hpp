@@ -3,6 +3,7 @@
 #include <dataparallel/plan/detail/sorted_pieces.hpp>
 
 #include <cstdint>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -27,8 +28,8 @@ struct packing {
         std::uint32_t end_entry;
     };
 
-    plain_vector<entry> entries;
-    plain_vector<pattern> patterns;
+    std::vector<entry> entries;
+    std::vector<pattern> patterns;
     std::uint64_t batches = 0;
 
     /// Makes a pattern of the entries added since the last one.

@@ -11,13 +11,14 @@
 #include <bit>
 #include <cstring>
 #include <span>
+#include <vector>
 
 namespace dataparallel::detail {
 
 /// Whether an order holds each of 0 to size - 1 once.
 inline bool is_permutation(order_source const& source) {
     if (source.is_permutation()) return true;
-    plain_vector<std::uint64_t> seen; // A bit for each index.
+    std::vector<std::uint64_t> seen; // A bit for each index.
     std::array<index, block_values> block{};
     for (index first = 0; first < source.size(); first += block_values) {
         std::span<index> const samples(block.data(), std::min<std::uint64_t>(block_values, source.size() - first));
@@ -125,15 +126,15 @@ private:
     }
 
     /// Also replaces each key's count by its first slot.
-    plain_vector<length_class> list_classes() {
-        plain_vector<length_class> seen; // By real length.
+    std::vector<length_class> list_classes() {
+        std::vector<length_class> seen; // By real length.
         table_.for_each([&](std::uint64_t key, std::uint32_t pieces) {
             seen.push_back({rules_.has_groups ? group_values_[key >> 32] : 0, key & max_sample_length, pieces});
         });
         std::sort(seen.begin(), seen.end(), [](length_class const& left, length_class const& right) {
             return left.group != right.group ? left.group < right.group : left.length > right.length;
         });
-        plain_vector<length_class> classes;
+        std::vector<length_class> classes;
         std::uint64_t slot = 0;
         for (length_class const& real : seen) {
             longest_ = std::max(longest_, real.length);
@@ -241,7 +242,7 @@ private:
     bool ascending_;
     /// The length at each position, to fetch it only once; null where reading is ascending or one does not fit.
     large_buffer copy_;
-    plain_vector<bool> block_is_whole_;
+    std::vector<bool> block_is_whole_;
     std::uint64_t pieces_ = 0;
     std::uint64_t longest_ = 0;
     index highest_sample_ = 0;
@@ -251,7 +252,7 @@ private:
     block_buffer samples_{};
     block_buffer block_lengths_{};
     block_buffer block_groups_{};
-    plain_vector<std::uint64_t> group_values_;
+    std::vector<std::uint64_t> group_values_;
     key_table group_numbers_{4096}; // From 1.
 };
 

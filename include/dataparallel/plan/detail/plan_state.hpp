@@ -1,6 +1,5 @@
 #pragma once
 
-#include <dataparallel/core/detail/plain_vector.hpp>
 #include <dataparallel/order/tail.hpp>
 #include <dataparallel/plan/detail/batch_list.hpp>
 
@@ -10,6 +9,7 @@
 #include <optional>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -53,9 +53,9 @@ struct plan_state {
     /// Whether batches were moved between steps, after which the steps' sizes may not change.
     bool balanced = false;
     bool ramped = false;
-    plain_vector<stage> stages = plain_vector<stage>(1);
+    std::vector<stage> stages = std::vector<stage>(1);
     /// Ascending and apart.
-    plain_vector<step_range> skipped{};
+    std::vector<step_range> skipped{};
 
     // Set by `count_steps`. The counts include skipped steps and leave out a dropped tail.
     std::uint64_t steps = 0;
@@ -69,7 +69,7 @@ struct plan_state {
             fail<config_error>(who, ": batches_per_step is ", width, "; set it from 1 to ", max_batches_per_step);
         if (ending == tail::pad)
             fail<config_error>(who, ": tail::pad is for shard; use tail::keep, and deal adds flagged filler");
-        stages = plain_vector<stage>(1, {.width = width});
+        stages = std::vector<stage>(1, {.width = width});
         width_is_set = batches_per_step.has_value();
         drops_tail = ending == tail::drop;
         options_digest = digest_of(options_digest, who, width, drops_tail ? 1U : 0U);

@@ -10,6 +10,7 @@
 #include <bit>
 #include <optional>
 #include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -18,7 +19,7 @@ struct slot_store {
     /// (sample, length)
     pair_array slots{};
     /// Empty unless a sample was split.
-    plain_vector<std::uint32_t> offsets{};
+    std::vector<std::uint32_t> offsets{};
     losses lost{};
     input_digests digests{};
 };
@@ -32,7 +33,7 @@ struct batch_run {
 /// What a planner's shuffles are keyed by: the order's size and its values at up to 4,096 evenly spaced positions.
 /// Equal orders so give equal plans, however they were made.
 inline std::uint64_t key_of_order(order const& samples) {
-    plain_vector<index> probes(std::min<std::uint64_t>(samples.size(), 4096));
+    std::vector<index> probes(std::min<std::uint64_t>(samples.size(), 4096));
     for (std::size_t k = 0; k < probes.size(); ++k) probes[k] = k * samples.size() / probes.size();
     samples.source().gather({probes.data(), probes.size()});
     digest key;
@@ -44,9 +45,9 @@ inline std::uint64_t key_of_order(order const& samples) {
 class slot_batches final : public batch_list {
 public:
     /// With a key the batches come in a shuffled sequence, and otherwise as they lie.
-    slot_batches(slot_store store, plain_vector<batch_run> const& runs, std::optional<std::uint64_t> key)
+    slot_batches(slot_store store, std::vector<batch_run> const& runs, std::optional<std::uint64_t> key)
         : store_(std::move(store)) {
-        plain_vector<run_cursor> cursors;
+        std::vector<run_cursor> cursors;
         cursors.reserve(runs.size());
         std::uint64_t slots = 0;
         std::uint32_t largest = 0;
@@ -97,10 +98,10 @@ private:
 
     /// Draws the run of each batch by a permutation. A run's batches are alike and their
     /// samples already shuffled, so it hands them out front to back, which keeps reading local.
-    void interleave(plain_vector<run_cursor>& cursors, std::uint64_t key) {
+    void interleave(std::vector<run_cursor>& cursors, std::uint64_t key) {
         // The run of every 2^shift-th batch: with several for each run, the search from there seldom takes a step.
         auto const shift = std::bit_width(size_ / std::max<std::uint64_t>(2 * cursors.size(), 1 << 14));
-        plain_vector<std::uint32_t> first_run((size_ >> shift) + 1);
+        std::vector<std::uint32_t> first_run((size_ >> shift) + 1);
         std::uint32_t run = 0;
         for (std::uint64_t batch = 0; batch < size_; batch += std::uint64_t{1} << shift) {
             while (cursors[run].end_batch <= batch) ++run;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -28,7 +29,7 @@ struct class_run {
 
 struct sorted_pieces {
     /// By ascending group, then descending length.
-    plain_vector<length_class> classes{};
+    std::vector<length_class> classes{};
     /// The pieces of each class in turn.
     slot_store queue{};
     /// From `key_of_order`.
@@ -37,10 +38,10 @@ struct sorted_pieces {
 
 /// Calls `visit` with the classes of each group.
 template <class Visit>
-void for_each_group(plain_vector<length_class> const& classes, Visit&& visit) {
-    for (class_run group{classes.data(), 0}; group.end() != classes.end(); visit(group)) {
+void for_each_group(std::vector<length_class> const& classes, Visit&& visit) {
+    for (class_run group{classes.data(), 0}; group.end() != std::to_address(classes.end()); visit(group)) {
         group = {group.end(), 1};
-        while (group.end() != classes.end() && group.end()->group == group[0].group) ++group.size;
+        while (group.end() != std::to_address(classes.end()) && group.end()->group == group[0].group) ++group.size;
     }
 }
 
@@ -51,7 +52,7 @@ public:
         : queue_(std::move(queue)),
           key_(key),
           store_{.slots = pair_array(queue_.slots.size(), queue_.slots.pairs()),
-                 .offsets = plain_vector<std::uint32_t>(queue_.offsets.size()),
+                 .offsets = std::vector<std::uint32_t>(queue_.offsets.size()),
                  .lost = queue_.lost,
                  .digests = queue_.digests} {}
 

@@ -98,8 +98,8 @@ private:
         return head;
     }
 
-    plain_vector<stage> read_stages() const {
-        plain_vector<stage> stages;
+    std::vector<stage> read_stages() const {
+        std::vector<stage> stages;
         for (std::uint64_t k = 0; k < facts_.stages; ++k) {
             auto const next = read<stage>(trailer_offset_ + sizeof(summary) + k * sizeof(stage));
             stage const last = k == 0 ? stage{} : stages.back();

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <memory>
 #include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -70,8 +71,8 @@ private:
     order samples_;
     std::uint64_t window_;
     Planner planner_;
-    plain_vector<std::uint64_t> first_batch_ = plain_vector<std::uint64_t>(1);
-    plain_vector<std::uint64_t> window_digests_;
+    std::vector<std::uint64_t> first_batch_ = std::vector<std::uint64_t>(1);
+    std::vector<std::uint64_t> window_digests_;
     losses lost_;
     input_digests digests_;
     window_cache cache_;
@@ -95,8 +96,8 @@ plan plan_by_window(order const& samples, plan_state state, Options const& optio
     if (window >= samples.size())
         state.list = planner(samples);
     else
-        state.list = share<batch_list, windowed_batches<Planner>>(samples, window, state.stages.back().width,
-                                                                  std::move(planner));
+        state.list =
+            std::make_shared<windowed_batches<Planner>>(samples, window, state.stages.back().width, std::move(planner));
     return plan(std::move(state));
 }
 

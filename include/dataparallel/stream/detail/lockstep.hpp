@@ -105,8 +105,8 @@ private:
         if (options.resume) adopt(*options.resume);
         data_shard const mine{rank() % readers_, readers_};
         stream_place const& from = at_.places[mine.rank];
-        source_ = std::make_shared<window_batches<>>(mixer<>(*mover_, parts, mine, options.shuffle_buffer, key, from),
-                                                     *mover_, batching_, digest_of(key, mine.rank), from);
+        source_ = std::make_shared<window_batches>(mixer(*mover_, parts, mine, options.shuffle_buffer, key, from),
+                                                   *mover_, batching_, digest_of(key, mine.rank), from);
     }
 
     bool splits_by_parts(std::uint64_t parts, stream_options const& options) const {
@@ -229,7 +229,7 @@ private:
     Communicator comm_;
     std::shared_ptr<record_mover> mover_;
     stream_batching batching_;
-    std::shared_ptr<window_batches<>> source_;
+    std::shared_ptr<window_batches> source_;
     std::uint64_t readers_ = 1; // The ranks if each reads its own parts, and 1 if all read the same.
     stream_checkpoint at_;
     stream_stats taken_;

@@ -35,7 +35,6 @@ public:
 
 /// Reads one reader's parts through a shuffle buffer. Where each record goes depends only on its number, so a place
 /// in the output says which records to read again.
-template <class = void>
 class mixer {
 public:
     /// `mine` chooses among the parts. The first record drawn is the one after `from.window` others.
@@ -157,7 +156,7 @@ private:
     permutation drain_;
 
     std::uint64_t first_part_;
-    plain_vector<std::uint64_t> part_starts_; // The records before each part that was opened.
+    std::vector<std::uint64_t> part_starts_; // The records before each part that was opened.
     bool is_open_ = false;
     stream_origin next_;
     std::uint64_t skip_;
@@ -165,7 +164,7 @@ private:
     std::uint64_t drawn_;
     std::uint64_t resume_at_;
     stream_place restart_;
-    plain_vector<stream_origin> origins_;
+    std::vector<stream_origin> origins_;
     std::uint64_t records_read_ = 0;
 };
 

@@ -12,6 +12,7 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -21,7 +22,7 @@ struct stream_batching {
     std::uint64_t full_size = 0; ///< A batch with fewer samples is short.
     std::optional<length_rules> rules{};
     /// Takes the window's lengths and a key. Each step of the plan is one batch.
-    std::function<plan(plain_vector<std::uint64_t>, std::uint64_t)> plan_window{};
+    std::function<plan(std::vector<std::uint64_t>, std::uint64_t)> plan_window{};
     /// The options with all their fields, applied to no samples; this also checks them.
     plan empty{};
 };
@@ -37,14 +38,13 @@ Options without_steps(Options options) {
     return options;
 }
 
-template <class = void>
-stream_batching batching_of(batch_options const& options, bool has_lengths) {
+inline stream_batching batching_of(batch_options const& options, bool has_lengths) {
     plan const empty = indices(0) | batch(options);
     constexpr std::uint64_t least_window = 256; // Spreads the cost of making a plan.
     return {.window = round_up(least_window, options.size),
             .full_size = options.size,
             .plan_window =
-                [plain = without_steps(options), has_lengths](plain_vector<std::uint64_t> lengths, std::uint64_t) {
+                [plain = without_steps(options), has_lengths](std::vector<std::uint64_t> lengths, std::uint64_t) {
                     order const all = indices(lengths.size());
                     return has_lengths ? all | batch(std::move(lengths), plain) : all | batch(plain);
                 },
@@ -67,16 +67,16 @@ stream_batching batching_of(Options options, bool /*has_lengths*/) {
     return {.window = options.window,
             .rules = length_rules(packs ? "pack" : "bucket", options),
             .plan_window =
-                [planner, plain = without_steps(options)](plain_vector<std::uint64_t> lengths, std::uint64_t key) {
+                [planner, plain = without_steps(options)](std::vector<std::uint64_t> lengths, std::uint64_t key) {
                     order const shuffled = indices(lengths.size()) | shuffle({.seed = key});
                     return planner(shuffled, std::move(lengths), plain);
                 },
-            .empty = planner(indices(0), plain_vector<std::uint64_t>(), options)};
+            .empty = planner(indices(0), std::vector<std::uint64_t>(), options)};
 }
 
 struct stream_window {
     std::shared_ptr<void const> records;
-    plain_vector<stream_origin> origins;
+    std::vector<stream_origin> origins;
     plan batches;
 };
 
@@ -89,11 +89,10 @@ struct window_batch {
 };
 
 /// One reader's batches, planned a window at a time.
-template <class = void>
 class window_batches {
 public:
     /// The mover and the batching must outlive it. It reads nothing yet.
-    window_batches(mixer<> records, record_mover& mover, stream_batching const& batching, std::uint64_t key,
+    window_batches(mixer records, record_mover& mover, stream_batching const& batching, std::uint64_t key,
                    stream_place const& from)
         : records_(std::move(records)), mover_(&mover), batching_(&batching), key_(key), place_(from) {}
 
@@ -101,7 +100,7 @@ public:
     std::optional<window_batch> next() {
         if (!window_ && place_.batches != 0) { // A resume, in the window of the last batch that was done.
             window_ = read_window();
-            if (!window_ || window_->batches.size() < place_.batches) mixer<>::refuse_as_shorter();
+            if (!window_ || window_->batches.size() < place_.batches) mixer::refuse_as_shorter();
         }
         while (!window_ || place_.batches == window_->batches.size()) {
             stream_place const start = records_.place();
@@ -132,8 +131,8 @@ public:
 private:
     std::shared_ptr<stream_window const> read_window() {
         std::uint64_t const key = digest_of(key_, "window", records_.drawn());
-        plain_vector<stream_origin> origins;
-        plain_vector<std::uint64_t> lengths;
+        std::vector<stream_origin> origins;
+        std::vector<std::uint64_t> lengths;
         while (origins.size() < batching_->window) {
             auto const origin = records_.draw();
             if (!origin) break;
@@ -142,7 +141,7 @@ private:
             require_fit(*origin, lengths.back());
         }
         if (origins.empty()) return nullptr;
-        return share<stream_window>(
+        return std::make_shared<stream_window>(
             stream_window{mover_->close_window(), std::move(origins), batching_->plan_window(std::move(lengths), key)});
     }
 
@@ -164,7 +163,7 @@ private:
         lost_.split_samples += lost.split_samples;
     }
 
-    mixer<> records_;
+    mixer records_;
     record_mover* mover_;
     stream_batching const* batching_;
     std::uint64_t key_;

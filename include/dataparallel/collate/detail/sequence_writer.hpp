@@ -1,7 +1,7 @@
 #pragma once
 
-#include <dataparallel/load/detail/slot_layout.hpp>
-#include <dataparallel/load/detail/token_kernels.hpp>
+#include <dataparallel/collate/detail/slot_layout.hpp>
+#include <dataparallel/collate/detail/token_kernels.hpp>
 
 #include <algorithm>
 #include <limits>

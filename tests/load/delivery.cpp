@@ -1,6 +1,6 @@
 #include "sources.hpp"
 
-#include <dataparallel/load/collate.hpp>
+#include <dataparallel/collate/collate.hpp>
 #include <dataparallel/plan/balance.hpp>
 #include <dataparallel/plan/checkpoint_text.hpp>
 #include <dataparallel/plan/pack.hpp>

@@ -1,6 +1,6 @@
 #include "corpus.hpp"
 
-#include <dataparallel/load/context_parallel.hpp>
+#include <dataparallel/collate/context_parallel.hpp>
 #include <dataparallel/plan/pack.hpp>
 #include <dataparallel/plan/prompts.hpp>
 

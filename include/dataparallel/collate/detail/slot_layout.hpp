@@ -1,8 +1,8 @@
 #pragma once
 
+#include <dataparallel/collate/collate_options.hpp>
+#include <dataparallel/collate/token_batch.hpp>
 #include <dataparallel/core/detail/arithmetic.hpp>
-#include <dataparallel/load/collate_options.hpp>
-#include <dataparallel/load/token_batch.hpp>
 
 #include <algorithm>
 #include <cstdint>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/load/collate.hpp>
+#include <dataparallel/collate/collate.hpp>
 #include <dataparallel/plan/make_plan.hpp>
 
 #include <support/catch.hpp>

@@ -1,6 +1,6 @@
 #include "corpus.hpp"
 
-#include <dataparallel/load/sharing.hpp>
+#include <dataparallel/mesh/sharing.hpp>
 #include <dataparallel/testing/thread_ranks.hpp>
 
 TEST_CASE("peers get their owner's batches, and then the end of its data") {

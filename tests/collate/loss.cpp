@@ -1,7 +1,7 @@
 #include "corpus.hpp"
 
-#include <dataparallel/load/context_parallel.hpp>
-#include <dataparallel/load/loss.hpp>
+#include <dataparallel/collate/context_parallel.hpp>
+#include <dataparallel/collate/loss.hpp>
 #include <dataparallel/mesh/mesh.hpp>
 #include <dataparallel/plan/batch.hpp>
 #include <dataparallel/plan/deal.hpp>

@@ -1,5 +1,5 @@
-#include <dataparallel/load/collate.hpp>
-#include <dataparallel/load/context_parallel.hpp>
+#include <dataparallel/collate/collate.hpp>
+#include <dataparallel/collate/context_parallel.hpp>
 #include <dataparallel/plan/pack.hpp>
 
 #include <support/histograms.hpp>

@@ -1,0 +1,7 @@
+#pragma once
+
+// Batches as tensors, context-parallel slices and loss weights.
+
+#include <dataparallel/collate/collate.hpp>
+#include <dataparallel/collate/context_parallel.hpp>
+#include <dataparallel/collate/loss.hpp>

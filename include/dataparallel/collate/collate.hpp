@@ -1,0 +1,139 @@
+#pragma once
+
+#include <dataparallel/collate/collate_options.hpp>
+#include <dataparallel/collate/detail/sequence_writer.hpp>
+#include <dataparallel/collate/load_context.hpp>
+#include <dataparallel/collate/token_batch.hpp>
+
+#include <concepts>
+#include <ranges>
+#include <span>
+#include <type_traits>
+
+namespace dataparallel {
+namespace detail {
+
+template <class R>
+concept token_range =
+    std::ranges::contiguous_range<R> && std::ranges::sized_range<R> && integer<std::ranges::range_value_t<R>>;
+
+template <class R>
+concept token_ranges = std::ranges::random_access_range<R> && std::ranges::sized_range<R> &&
+                       token_range<std::ranges::range_reference_t<R>>;
+
+template <class F>
+concept token_lookup = std::invocable<F&, index> && token_range<std::invoke_result_t<F&, index>>;
+
+/// Text is taken as bytes from 0 to 255, whether or not `char` is signed.
+template <token_range R>
+auto tokens_in(R& range) {
+    using token = std::ranges::range_value_t<R>;
+    if constexpr (std::same_as<token, char> || std::same_as<token, char8_t>)
+        return std::span(reinterpret_cast<unsigned char const*>(std::ranges::data(range)), std::ranges::size(range));
+    else
+        return std::span<token const>(std::ranges::data(range), std::ranges::size(range));
+}
+
+/// `tokens` are the whole sample's, or already just the piece's.
+template <class Token>
+std::span<Token const> cut_piece(std::span<Token const> tokens, piece const& part, bool plan_cuts) {
+    if (tokens.size() == part.length) return tokens;
+    if (!plan_cuts || tokens.size() < part.offset + part.length)
+        fail<data_error>("collate: sample ", part.sample, " has ", tokens.size(), " tokens but the plan expects ",
+                         part.offset + part.length, plan_cuts ? " or more" : "",
+                         "; plan with the lengths of this data");
+    return tokens.subspan(part.offset, part.length);
+}
+
+/// The sequences of one call: how many they are, and the batch that they belong to, if any.
+struct entry_list {
+    std::uint64_t size = 0;
+    batch_view const* batch = nullptr;
+    /// The places of the batch that have no entry.
+    std::span<bad_record const> left_out{};
+
+    std::uint64_t place_of(std::uint64_t entry) const {
+        for (bad_record const& bad : left_out) entry += bad.place <= entry ? 1 : 0;
+        return entry;
+    }
+};
+
+/// `sequence(k)` gives the tokens of entry `k`. `IsStored` says that all lie in memory, so looking ahead is harmless.
+template <bool IsStored, class Sequence, class Into>
+auto collate_entries(entry_list const entries, Sequence const& sequence, Into& into, collate_options const& options) {
+    using token = typename decltype(tokens_in(std::declval<std::invoke_result_t<Sequence, index>&>()))::value_type;
+    using output = destination_integer_t<Into>;
+    batch_view const* const batch = entries.batch;
+    bool const planned = batch != nullptr && batch->has_lengths();
+    pieces_view const pieces = planned ? batch->pieces() : pieces_view();
+
+    slot_layout layout(batch, options);
+    for (std::uint64_t k = 0; k < entries.size; ++k)
+        layout.measure(planned ? pieces[entries.place_of(k)].length
+                               : static_cast<std::uint64_t>(std::ranges::size(sequence(k))));
+    token_shape shape = layout.shape();
+    shape.is_filler = batch != nullptr && batch->is_filler();
+
+    std::uint64_t const max_sequences = entries.size + (options.end_of_document ? shape.slots() : 0);
+    sequence_writer<token, output> writer(room_in(into, shape.slots(), max_sequences, "collate"), layout, shape,
+                                          options);
+    for (std::uint64_t k = 0; k < entries.size; ++k) {
+        if constexpr (IsStored)
+            if (k + 1 < entries.size) prefetch_start(tokens_in(sequence(k + 1)));
+        auto&& held = sequence(k);
+        auto const tokens = tokens_in(held);
+        std::uint64_t const place = entries.place_of(k);
+        if (!writer.add(planned ? cut_piece(tokens, pieces[place], batch->cuts_samples()) : tokens,
+                        planned ? batch->prompt(place) : 0))
+            fail<data_error>("collate: sample ", batch != nullptr ? (*batch)[place] : k, " has a token outside 0 to ",
+                             std::numeric_limits<output>::max(), "; check the data, or use wider buffers");
+    }
+    token_view<output> const written = writer.finish();
+    keep_in(into, written);
+    return written;
+}
+
+template <class Sequences, class Into>
+auto collate_range(batch_view const* batch, std::span<bad_record const> left_out, Sequences& sequences, Into& into,
+                   collate_options const& options) {
+    auto const given = static_cast<std::uint64_t>(std::ranges::size(sequences));
+    if (batch != nullptr && given + left_out.size() != batch->size())
+        fail<config_error>("collate: the batch has ", batch->size() - left_out.size(), " samples but there are ", given,
+                           " sequences; pass the batch's own, a function from a sample to its tokens, or in a loader "
+                           "its load_context");
+    auto const sequence = [first = std::ranges::begin(sequences)](std::uint64_t k) -> decltype(auto) {
+        return first[static_cast<std::ranges::range_difference_t<Sequences>>(k)];
+    };
+    return collate_entries<std::ranges::contiguous_range<Sequences>>({given, batch, left_out}, sequence, into, options);
+}
+
+} // namespace detail
+
+/// Writes a batch into `token_buffers` or a `token_batch`, and returns a `token_view` of what it wrote.
+/// `sequences[k]` is a contiguous range of the tokens of sample `batch[k]`: all of them, or just those of its piece.
+/// Labels are shifted within each piece and follow the plan's prompts, so they agree with `batch.targets()`.
+template <detail::token_ranges Sequences, detail::token_destination Into>
+auto collate(batch_view const& batch, Sequences&& sequences, Into&& into, collate_options const& options = {}) {
+    return detail::collate_range(&batch, {}, sequences, into, options);
+}
+
+/// The same, where `tokens_of(sample)` gives the tokens. It is called twice for each if the plan has no lengths.
+template <detail::token_lookup TokensOf, detail::token_destination Into>
+auto collate(batch_view const& batch, TokensOf&& tokens_of, Into&& into, collate_options const& options = {}) {
+    auto const sequence = [&](std::uint64_t k) -> decltype(auto) { return tokens_of(batch[k]); };
+    return detail::collate_entries<false>({batch.size(), &batch}, sequence, into, options);
+}
+
+/// The same for the samples that a loader hands to its collation. Bad records that it left out get no slots.
+template <detail::token_ranges Sequences, detail::token_destination Into>
+auto collate(load_context const& context, Sequences&& sequences, Into&& into, collate_options const& options = {}) {
+    return detail::collate_range(&context.batch, context.bad, sequences, into, options);
+}
+
+/// The same for whole sequences that no plan chose.
+template <detail::token_ranges Sequences, detail::token_destination Into>
+auto collate(Sequences&& sequences, Into&& into, collate_options const& options = {}) {
+    return detail::collate_range(nullptr, {}, sequences, into, options);
+}
+
+} // namespace dataparallel

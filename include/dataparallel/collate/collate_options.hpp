@@ -1,0 +1,30 @@
+#pragma once
+
+#include <dataparallel/core/count.hpp>
+#include <dataparallel/plan/batch_view.hpp>
+
+#include <cstdint>
+#include <optional>
+
+namespace dataparallel {
+
+struct collate_options {
+    /// By default that of the plan, or padded without one.
+    std::optional<batch_layout> layout{};
+    std::int64_t pad_token = 0;
+    /// The label of a slot that carries no loss.
+    std::int64_t ignore_label = -100;
+    /// Each sequence's slots are rounded up to a multiple of this, and of the plan's `multiple_of`.
+    count multiple_of = 1;
+    /// A fixed number of slots in a row, for static shapes. By default a row is as short as it can be.
+    std::optional<count> width{};
+    /// A sequence's last token is only a label, so a row of L + 1 tokens gives L inputs and L labels.
+    bool drop_last_token = false;
+    /// After this token another sequence begins, as far as positions, segments and offsets go.
+    std::optional<std::int64_t> end_of_document{};
+    /// Ignores the label of each `end_of_document`, which lies in the next document. A plan cannot know how many
+    /// those are: sum `shape.targets` over the step in place of `step.targets()`.
+    bool mask_end_of_document = false;
+};
+
+} // namespace dataparallel

@@ -1,0 +1,161 @@
+#pragma once
+
+// What collation writes, and where.
+
+#include <dataparallel/core/error.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace dataparallel {
+namespace detail {
+
+template <class T>
+concept tensor_integer = std::signed_integral<T> && (sizeof(T) == 4 || sizeof(T) == 8);
+
+} // namespace detail
+
+/// The dimensions and counts of a collated batch. A context-parallel slice differs from its batch only in `width`.
+struct token_shape {
+    std::uint64_t rows = 0;           ///< 1 if packed.
+    std::uint64_t width = 0;          ///< Slots in a row.
+    std::uint64_t sequences = 0;      ///< One less than the offsets. An end of document starts another.
+    std::uint64_t longest = 0;        ///< The largest difference between neighbours in `offsets`.
+    std::uint64_t longest_padded = 0; ///< The same in `padded_offsets`.
+    std::uint64_t tokens = 0;         ///< Slots that are not padding.
+    std::uint64_t targets = 0;        ///< Labels that are not ignored.
+    bool is_filler = false;
+
+    std::uint64_t slots() const { return rows * width; }
+
+    void serialize(auto& archive) {
+        archive(rows, width, sequences, longest, longest_padded, tokens, targets, is_filler);
+    }
+    friend bool operator==(token_shape const&, token_shape const&) = default;
+};
+
+/// The caller's memory for a batch. Any but `tokens` may be left empty, and is then not written. They may be larger
+/// than needed, and must not overlap each other or the input. The first five hold a value for each slot, row by row.
+template <detail::tensor_integer Int = std::int64_t>
+struct token_buffers {
+    std::span<Int> tokens{};
+    std::span<Int> labels{};                  ///< The next token of the same sequence, or `ignore_label`.
+    std::span<Int> positions{};               ///< From 0 in each sequence; 0 in padding.
+    std::span<Int> segments{};                ///< The sequence's number in its row, from 1; 0 in padding.
+    std::span<std::uint8_t> mask{};           ///< 1 for a token and 0 for padding.
+    std::span<std::int32_t> offsets{};        ///< Cumulative real lengths, from 0: FlashAttention's `cu_seqlens`.
+    std::span<std::int32_t> padded_offsets{}; ///< The slot at which each sequence starts, and then the end.
+};
+
+/// The parts of the buffers that were written.
+template <detail::tensor_integer Int = std::int64_t>
+struct token_view : token_buffers<Int> {
+    token_shape shape{};
+};
+
+/// Owns all the buffers of `token_buffers`, each exactly as long as its content. Use one for batch after batch: it
+/// allocates only when it grows. It can be sent between ranks.
+template <detail::tensor_integer Int = std::int64_t, class Allocator = std::allocator<Int>>
+struct token_batch {
+    template <class T>
+    using array = std::vector<T, typename std::allocator_traits<Allocator>::template rebind_alloc<T>>;
+
+    token_batch() = default;
+    explicit token_batch(Allocator const& memory)
+        : tokens(memory),
+          labels(memory),
+          positions(memory),
+          segments(memory),
+          mask(memory),
+          offsets(memory),
+          padded_offsets(memory) {}
+
+    array<Int> tokens;
+    array<Int> labels;
+    array<Int> positions;
+    array<Int> segments;
+    array<std::uint8_t> mask;
+    array<std::int32_t> offsets;
+    array<std::int32_t> padded_offsets;
+    token_shape shape;
+
+    void serialize(auto& archive) {
+        archive(tokens, labels, positions, segments, mask, offsets, padded_offsets, shape);
+    }
+    friend bool operator==(token_batch const&, token_batch const&) = default;
+};
+
+namespace detail {
+
+/// Calls `use(name, array...)` for each kind of array that has a value for each slot.
+template <class Use, class... Batches>
+void for_slot_arrays(Use const& use, Batches&... batches) {
+    use("tokens", batches.tokens...);
+    use("labels", batches.labels...);
+    use("positions", batches.positions...);
+    use("segments", batches.segments...);
+    use("mask", batches.mask...);
+}
+
+template <class Use, class... Batches>
+void for_offset_arrays(Use const& use, Batches&... batches) {
+    use("offsets", batches.offsets...);
+    use("padded_offsets", batches.padded_offsets...);
+}
+
+/// Cuts a buffer that is wanted to `size`.
+template <class T>
+void trim_buffer(std::span<T>& buffer, std::size_t size, std::string_view who, std::string_view name) {
+    if (buffer.empty() && name != "tokens") return;
+    if (buffer.size() < size)
+        fail<config_error>(who, ": the buffer `", name, "` has room for ", buffer.size(), " values but the batch has ",
+                           size, "; make it larger");
+    buffer = buffer.first(size);
+}
+
+/// Buffers of exactly `slots`. Those for offsets are checked when they are written.
+template <class Int>
+token_buffers<Int> room_in(token_buffers<Int> buffers, std::size_t slots, std::size_t /*max_sequences*/,
+                           std::string_view who) {
+    for_slot_arrays([&](std::string_view name, auto& buffer) { trim_buffer(buffer, slots, who, name); }, buffers);
+    return buffers;
+}
+
+template <class Int, class Allocator>
+token_buffers<Int> room_in(token_batch<Int, Allocator>& batch, std::size_t slots, std::size_t max_sequences,
+                           std::string_view /*who*/) {
+    batch.shape = {};
+    for_slot_arrays([&](std::string_view, auto& array) { array.resize(slots); }, batch);
+    for_offset_arrays([&](std::string_view, auto& array) { array.resize(max_sequences + 1); }, batch);
+    return {batch.tokens, batch.labels,  batch.positions,     batch.segments,
+            batch.mask,   batch.offsets, batch.padded_offsets};
+}
+
+/// Tells a destination what was written to it.
+template <class Int>
+void keep_in(token_buffers<Int> const& /*buffers*/, token_view<Int> const& /*written*/) {}
+
+template <class Int, class Allocator>
+void keep_in(token_batch<Int, Allocator>& batch, token_view<Int> const& written) {
+    auto const shrink = [](std::string_view, auto& array, auto const& part) { array.resize(part.size()); };
+    for_slot_arrays(shrink, batch, written);
+    for_offset_arrays(shrink, batch, written);
+    batch.shape = written.shape;
+}
+
+/// `token_buffers`, or a named `token_batch`.
+template <class T>
+concept token_destination = requires(T&& into) { room_in(std::forward<T>(into), 0, 0, ""); };
+
+template <class T>
+using destination_integer_t = typename decltype(std::remove_cvref_t<T>::tokens)::value_type;
+
+} // namespace detail
+} // namespace dataparallel

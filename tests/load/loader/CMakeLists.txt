@@ -1,1 +1,0 @@
-dataparallel_test(loader SOURCES block_shuffle.cpp delivery.cpp reading.cpp faults.cpp token_rows.cpp COMPONENTS loader format)
