@@ -3,11 +3,10 @@
 // Finds counts or offsets once, by all ranks together, and keeps them in a cache. docs/format.md gives its layout.
 
 #include <dataparallel/cache/build_once.hpp>
+#include <dataparallel/os/mapping.hpp>
 #include <dataparallel/records/same_files.hpp>
 
-#include <boost/interprocess/file_mapping.hpp>
-#include <boost/interprocess/mapped_region.hpp>
-
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <set>
@@ -15,6 +14,10 @@
 #include <vector>
 
 namespace dataparallel::detail {
+
+inline os::file open_index(std::filesystem::path const& folder, int flags) {
+    return {folder / "index", flags, [](os::failure const& failure) { fail<cache_error>(failure.text()); }};
+}
 
 /// Numbers in memory, or in a mapped file whose pages the ranks of a node share.
 class number_column {
@@ -27,15 +30,11 @@ public:
         owner_ = held;
     }
 
-    explicit number_column(std::filesystem::path const& file) try {
-        namespace ipc = boost::interprocess;
-        if (std::filesystem::file_size(file) == 0) return;
-        auto const held =
-            std::make_shared<ipc::mapped_region const>(ipc::file_mapping(file.c_str(), ipc::read_only), ipc::read_only);
-        numbers_ = {static_cast<std::uint64_t const*>(held->get_address()), held->get_size() / sizeof(std::uint64_t)};
+    explicit number_column(os::file const& file) {
+        auto const held = std::make_shared<os::mapping const>(file);
+        numbers_ = {reinterpret_cast<std::uint64_t const*>(held->bytes().data()),
+                    held->bytes().size() / sizeof(std::uint64_t)};
         owner_ = held;
-    } catch (std::exception const& failure) {
-        fail<cache_error>("cannot map '", file.string(), "': ", failure.what());
     }
 
     std::span<std::uint64_t const> numbers() const { return numbers_; }
@@ -68,23 +67,20 @@ inline void stored_index(any_communicator const& comm, file_table const& table, 
     auto const total = joined_offsets(table.files()).back();
     auto const parts = std::clamp<std::uint64_t>(ceil_div(total, part_bytes), 1, max_parts);
     auto const stride = ceil_div(total, parts);
-    auto const create = [](disk::path const& folder) {
-        return disk::handle::open(folder / "index", O_WRONLY | O_CREAT);
-    };
     auto const folder = build_once(
         comm, options, parts,
-        [&](std::uint64_t part, disk::path const& staging) {
+        [&](std::uint64_t part, std::filesystem::path const& staging) {
             auto const numbers = scan(part * stride, part + 1 == parts ? no_limit.value() : (part + 1) * stride);
-            create(staging).write({reinterpret_cast<char const*>(numbers.data()), std::span(numbers).size_bytes()});
+            open_index(staging, O_WRONLY | O_CREAT).write(std::as_bytes(std::span(numbers)));
         },
-        [&](disk::path const& finished, disk::path const& staging) {
-            auto const whole = create(staging);
+        [&](std::filesystem::path const& finished, std::filesystem::path const& staging) {
+            auto const whole = open_index(staging, O_WRONLY | O_CREAT);
             for (std::uint64_t part = 0; part < parts; ++part)
-                disk::handle::open(finished / std::to_string(part) / "index").for_each_chunk([&](auto chunk) {
+                open_index(finished / std::to_string(part), O_RDONLY).for_each_chunk([&](auto chunk) {
                     whole.write(chunk);
                 });
         });
-    run_together(comm, [&] { adopt(number_column(folder / "index")); });
+    run_together(comm, [&] { adopt(number_column(open_index(folder, O_RDONLY))); });
     check_agreement(comm, table.size(), "the number of records in their copies of the files or of the index");
 }
 
