@@ -2,6 +2,9 @@
 
 #include <dataparallel/collate/collate.hpp>
 
+#include <range/v3/view/reverse.hpp>
+#include <range/v3/view/take.hpp>
+
 #include <map>
 #include <memory>
 #include <stdexcept>
@@ -93,6 +96,24 @@ TEST_CASE("a stream's batches collate, and know their origins and pieces") {
     }
     CHECK(total == 45);
     CHECK(steps.stats().split_samples == 1);
+}
+
+TEST_CASE("a stream and its batches have iterators that adaptors take") {
+    dp::stream_source<std::string> const source{
+        .open = [](std::uint64_t) { return [text = std::string()]() mutable { return std::optional(text += 'a'); }; }};
+    dp::stream steps(dp::single_communicator(), source, {.size = 3});
+    auto at = steps.begin();
+    at++;
+    CHECK(at->number() == 1);
+    auto batch = (*at)[0];
+    CHECK(*(batch | ranges::views::reverse).begin() == "aaaaaa");
+    CHECK(*(batch | std::views::reverse | std::views::drop(1)).begin() == "aaaaa");
+    auto const first = batch.begin();
+    auto const moved = std::move(batch);
+    CHECK(first->size() == 4);
+    CHECK(&first[2] == &moved[2]);
+    CHECK((first < moved.end() && moved.end() - first == 3));
+    for (auto const& step : steps | ranges::views::take(1)) CHECK(step.number() == 2);
 }
 
 TEST_CASE("records may be move-only, and a stream may be endless") {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/data_shard.hpp>
+#include <dataparallel/plan/detail/dealing.hpp>
 #include <dataparallel/plan/plan.hpp>
 
 #include <utility>
@@ -13,13 +14,13 @@ public:
     dealt_view() = default;
 
     /// For the library's own use.
-    dealt_view(plan whole, data_shard shard) : whole_(std::move(whole)), shard_(shard) {
+    dealt_view(plan whole, data_shard shard) : whole_(std::move(whole)), rule_{shard.rank, shard.ranks} {
         detail::check_shard(shard, "deal");
         if (shard.ranks > 1 && !whole_.state().width_is_set)
             detail::fail<config_error>("deal: ranks is ", shard.ranks, " but the plan has no batches_per_step; set it ",
                                        "to the batches of one step of the whole job, such as ", shard.ranks);
         full_width_ = whole_.state().stages.back().width;
-        full_slots_ = detail::ceil_div(full_width_, shard.ranks);
+        full_slots_ = rule_.share(full_width_);
     }
 
     std::uint64_t size() const { return whole_.size(); }
@@ -27,17 +28,19 @@ public:
     step_view operator[](std::uint64_t k) const {
         step_view step = whole_[k];
         std::uint64_t const width = step.extent_.width;
-        step.slots_ = width == full_width_ ? full_slots_ : detail::ceil_div(width, shard_.ranks);
-        step.rank_ = shard_.rank;
-        step.ranks_ = shard_.ranks;
+        step.slots_ = width == full_width_ ? full_slots_ : rule_.share(width);
+        step.rule_ = rule_;
         return step;
     }
 
     plan const& whole() const { return whole_; }
 
+    /// For the library's own use.
+    detail::dealing rule() const { return rule_; }
+
 private:
     plan whole_;
-    data_shard shard_;
+    detail::dealing rule_;
     // Saves a division in every step but those of a ramp.
     std::uint64_t full_width_ = 1;
     std::uint64_t full_slots_ = 1;

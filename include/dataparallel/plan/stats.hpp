@@ -124,7 +124,8 @@ inline plan_stats stats(plan const& input, stats_options const& options = {}) {
         detail::uint128 slowest = 0;
         for (std::uint64_t rank = 0; rank < std::min<std::uint64_t>(ranks, costs.size()); ++rank) { // The rest repeat.
             detail::uint128 busy = 0;
-            for (std::uint64_t slot = 0; slot < slots; ++slot) busy += costs[(rank + slot * ranks) % costs.size()];
+            detail::dealing const rule = first_rank.rule().for_rank(rank);
+            for (std::uint64_t slot = 0; slot < slots; ++slot) busy += costs[rule.pick(slot, costs.size()).number];
             slowest = std::max(slowest, busy);
         }
         slowest_work += slowest * times;

@@ -2,6 +2,7 @@
 
 #include <dataparallel/core/detail/view.hpp>
 #include <dataparallel/plan/batch_view.hpp>
+#include <dataparallel/plan/detail/dealing.hpp>
 #include <dataparallel/plan/detail/plan_state.hpp>
 
 namespace dataparallel {
@@ -20,11 +21,8 @@ public:
 
     /// `k` must be below `size()`.
     batch_view operator[](std::uint64_t k) const {
-        std::uint64_t slot = rank_ + k * ranks_;
-        bool const filler = slot >= extent_.batches;
-        if (filler) [[unlikely]]
-            slot %= extent_.batches;
-        return state_->batch(extent_.first_batch + slot, filler);
+        detail::dealt_batch const mine = rule_.pick(k, extent_.batches);
+        return state_->batch(extent_.first_batch + mine.number, mine.is_filler);
     }
 
     /// Its number within the epoch, which a resume or a skip does not change.
@@ -51,8 +49,7 @@ private:
     std::uint64_t number_ = 0;
     detail::step_extent extent_;
     std::uint64_t slots_ = 0;
-    std::uint64_t rank_ = 0;
-    std::uint64_t ranks_ = 1;
+    detail::dealing rule_;
 };
 
 } // namespace dataparallel

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/plan/detail/next_range.hpp>
+#include <dataparallel/stream/detail/indirect_iterator.hpp>
 #include <dataparallel/stream/detail/lockstep.hpp>
 #include <dataparallel/stream/detail/typed_mover.hpp>
 #include <dataparallel/stream/stream_options.hpp>
@@ -26,8 +27,8 @@ public:
 
     std::size_t size() const { return records_.size(); }
     Record const& operator[](std::size_t k) const { return *records_[k]; }
-    auto begin() const { return iterator(cursor{records_.data()}); }
-    auto end() const { return iterator(cursor{records_.data() + size()}); }
+    auto begin() const { return detail::indirect_iterator<Record>(records_.data()); }
+    auto end() const { return detail::indirect_iterator<Record>(records_.data() + size()); }
 
     stream_origin origin(std::size_t k) const { return window_->origins[view_[k]]; }
 
@@ -38,18 +39,6 @@ public:
     batch_view const& planned() const { return view_; }
 
 private:
-    struct cursor {
-        Record const* const* at = nullptr;
-
-        Record const& read() const { return **at; }
-        bool equal(cursor const& other) const { return at == other.at; }
-        void next() { ++at; }
-        void prev() { --at; }
-        void advance(std::ptrdiff_t distance) { at += distance; }
-        std::ptrdiff_t distance_to(cursor const& other) const { return other.at - at; }
-    };
-    using iterator = ::ranges::basic_iterator<cursor>;
-
     std::shared_ptr<detail::stream_window const> window_;
     batch_view view_;
     std::vector<Record const*> records_;
@@ -132,14 +121,14 @@ private:
     void start(any_communicator comm, stream_source<Record> source, length_function length, Batching const& batching,
                stream_options const& options) {
         std::uint64_t const parts = source.parts;
-        steps_ = std::make_unique<detail::lockstep<>>(std::move(comm), parts, options, [&] {
+        steps_ = std::make_unique<detail::lockstep>(std::move(comm), parts, options, [&] {
             auto planner = detail::batching_of(batching, length != nullptr);
             return std::pair(std::make_unique<detail::typed_mover<Record>>(std::move(source), std::move(length)),
                              std::move(planner));
         });
     }
 
-    std::unique_ptr<detail::lockstep<>> steps_;
+    std::unique_ptr<detail::lockstep> steps_;
 };
 
 template <class Record, class Length, detail::planner_options Batching>

@@ -125,8 +125,8 @@ private:
     bool shelve_buffers(load_job& job) {
         plan_state const& state = current_->steps.whole().state();
         step_extent const extent = state.extent(job.step.number());
-        std::uint64_t const slot = options_->rank + job.slot * options_->ranks;
-        drawn_positions const drawn = state.list->drawn_from(extent.first_batch + slot % extent.batches);
+        dealt_batch const mine = current_->steps.rule().pick(job.slot, extent.batches);
+        drawn_positions const drawn = state.list->drawn_from(extent.first_batch + mine.number);
         buffered_source const* const order = drawn.order != nullptr ? drawn.order->buffered() : nullptr;
         // The filler of a short last step is not worth another lane's whole buffer.
         if (order == nullptr || (job.batch.is_filler() && extent.batches < state.lanes)) return false;

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <range/v3/iterator/basic_iterator.hpp>
 #include <range/v3/iterator/default_sentinel.hpp>
 
+#include <cstddef>
+#include <iterator>
 #include <memory>
 #include <utility>
 
@@ -12,19 +13,26 @@ namespace dataparallel::detail {
 /// is looked at, so a second loop goes on where a `break` or a `views::take` left off, and so does a checkpoint.
 template <class Source, class Item>
 class next_range {
-    class cursor {
+    class iterator {
     public:
-        using single_pass = std::true_type;
+        using iterator_category = std::input_iterator_tag;
+        using value_type = Item;
+        using reference = Item&;
+        using pointer = Item*;
+        using difference_type = std::ptrdiff_t;
 
-        cursor() = default;
-        explicit cursor(next_range* range) : range_(range) {}
+        iterator() = default;
+        explicit iterator(next_range* range) : range_(range) {}
 
-        Item& read() const { return *range_->current(); }
-        void next() {
+        Item& operator*() const { return *range_->current(); }
+        Item* operator->() const { return range_->current(); }
+        iterator& operator++() {
             range_->current();
             range_->is_due_ = true;
+            return *this;
         }
-        bool equal(::ranges::default_sentinel_t /*end*/) const { return range_->current() == nullptr; }
+        void operator++(int) { ++*this; }
+        bool operator==(::ranges::default_sentinel_t /*end*/) const { return range_->current() == nullptr; }
 
     private:
         next_range* range_ = nullptr;
@@ -33,7 +41,7 @@ class next_range {
 public:
     auto begin() {
         is_due_ = true;
-        return ::ranges::basic_iterator<cursor>(cursor(this));
+        return iterator(this);
     }
     static ::ranges::default_sentinel_t end() { return {}; }
 

@@ -2,6 +2,7 @@
 
 #include <dataparallel/comm/deadline.hpp>
 #include <dataparallel/comm/guards.hpp>
+#include <dataparallel/plan/detail/dealing.hpp>
 #include <dataparallel/stream/detail/window_batches.hpp>
 
 #include <algorithm>
@@ -36,12 +37,11 @@ struct dealt_step {
 };
 
 /// All of a stream that does not depend on the record's type: it splits the data and keeps the ranks in step.
-template <class Communicator = any_communicator>
 class lockstep {
 public:
     /// Collective. `make` returns the mover and the batching, and may throw.
     template <class Make>
-    lockstep(Communicator comm, std::uint64_t parts, stream_options const& options, Make const& make)
+    lockstep(any_communicator comm, std::uint64_t parts, stream_options const& options, Make const& make)
         : comm_(std::move(comm)) {
         run_together(comm_, [&] {
             auto made = make();
@@ -105,7 +105,7 @@ private:
         if (options.resume) adopt(*options.resume);
         data_shard const mine{rank() % readers_, readers_};
         stream_place const& from = at_.places[mine.rank];
-        source_ = std::make_shared<window_batches>(mixer(*mover_, parts, mine, options.shuffle_buffer, key, from),
+        source_ = std::make_unique<window_batches>(mixer(*mover_, parts, mine, options.shuffle_buffer, key, from),
                                                    *mover_, batching_, digest_of(key, mine.rank), from);
     }
 
@@ -201,17 +201,18 @@ private:
         return step;
     }
 
-    /// As `deal` does, among the ranks that share a reader. A reader without batches repeats its latest.
+    /// Deals among the ranks that share a reader. A reader without batches repeats its latest.
     void deal_batches(std::vector<window_batch> batches, dealt_step& step) {
         std::uint64_t const real = batches.size();
         if (auto const latest = source_->latest(); latest && real == 0) batches.push_back(*latest);
-        std::uint64_t const stride = ranks() / readers_;
-        for (std::uint64_t k = 0; k < ceil_div(width(), ranks()); ++k) {
-            std::uint64_t const slot = rank() % stride + k * stride;
-            step.batches.push_back(batches[slot % batches.size()]);
-            if (slot >= real) continue;
+        std::uint64_t const sharers = ranks() / readers_;
+        dealing const rule{rank() % sharers, sharers};
+        for (std::uint64_t k = 0; k < rule.share(width() / readers_); ++k) {
+            dealt_batch const mine = rule.pick(k, batches.size());
+            step.batches.push_back(batches[mine.number]);
+            if (mine.is_filler || real == 0) continue;
             ++step.real;
-            taken_.samples += batches[slot].view().size();
+            taken_.samples += step.batches.back().view().size();
         }
         taken_.filler_batches += step.batches.size() - step.real;
         ++taken_.steps;
@@ -226,10 +227,10 @@ private:
         });
     }
 
-    Communicator comm_;
-    std::shared_ptr<record_mover> mover_;
+    any_communicator comm_;
+    std::unique_ptr<record_mover> mover_;
     stream_batching batching_;
-    std::shared_ptr<window_batches> source_;
+    std::unique_ptr<window_batches> source_;
     std::uint64_t readers_ = 1; // The ranks if each reads its own parts, and 1 if all read the same.
     stream_checkpoint at_;
     stream_stats taken_;
