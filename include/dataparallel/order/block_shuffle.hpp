@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/order/detail/block_tape.hpp>
+#include <dataparallel/order/detail/block_layout.hpp>
 #include <dataparallel/order/order.hpp>
 
 #include <algorithm>
@@ -38,7 +38,7 @@ struct block_shuffle_options {
 
 namespace detail {
 
-/// Cuts the tape of blocks into lanes, and each lane into buffers, whose samples it permutes.
+/// Cuts the layout of blocks into lanes, and each lane into buffers, whose samples it permutes.
 class block_shuffle_source final : public buffered_source {
 public:
     block_shuffle_source(order base, block_shuffle_options const& options)
@@ -66,8 +66,8 @@ public:
         std::uint64_t const lane_blocks = ceil_div(blocks, shape_.lanes);
         std::uint64_t const even_buffer = ceil_div(lane_blocks, ceil_div(lane_blocks, buffer_blocks_));
         block_sequence sequence(blocks, options.choice == block_choice::stratified ? even_buffer : 1, key_);
-        tape_ = starts.empty() ? block_tape(std::move(sequence), size(), longest_block)
-                               : block_tape(std::move(sequence), std::move(starts));
+        layout_ = starts.empty() ? block_layout(std::move(sequence), size(), longest_block)
+                                 : block_layout(std::move(sequence), std::move(starts));
         first_lane_ = cut_lane(0);
         auto const longest_buffer = std::min<uint128>(uint128{buffer_blocks_} * longest_block, lane_start(1));
         small_ = permutation_family(static_cast<std::uint64_t>(std::min<uint128>(longest_buffer, max_small_size)),
@@ -78,7 +78,7 @@ public:
         piece const in = piece_at(position);
         index offset = 0;
         permute(in, {&offset, 1});
-        return base_.source().at(tape_.sample_at(in.buffer.first + offset));
+        return base_.source().at(layout_.sample_at(in.buffer.first + offset));
     }
 
     void gather(std::span<index> positions) const override {
@@ -91,7 +91,7 @@ public:
             piece const in = piece_at(first + done);
             auto const part = out.subspan(done, std::min({in.positions, out.size() - done, most_at_once}));
             permute(in, part);
-            tape_.gather(in.buffer, part);
+            layout_.gather(in.buffer, part);
             base_.source().gather(part);
             done += part.size();
         }
@@ -107,16 +107,16 @@ public:
 
     void find_samples(interval buffer, std::vector<interval>& runs) const override {
         std::vector<index> samples;
-        for (index slot = tape_.slot_at(buffer.first); buffer.first < buffer.end; ++slot) {
-            index const end = std::min(buffer.end, tape_.place_of(slot + 1));
-            interval const block{buffer.first + tape_.shift_of(slot), end + tape_.shift_of(slot)};
+        for (index slot = layout_.slot_at(buffer.first); buffer.first < buffer.end; ++slot) {
+            index const end = std::min(buffer.end, layout_.place_of(slot + 1));
+            interval const block{buffer.first + layout_.shift_of(slot), end + layout_.shift_of(slot)};
             buffer.first = end;
             if (base_.source().is_identity()) {
                 runs.push_back(block);
                 continue;
             }
             samples.resize(block.size());
-            base_.source().fill(block.first, {samples.data(), samples.size()});
+            base_.source().fill(block.first, samples);
             for (index const sample : samples) {
                 if (runs.empty() || runs.back().end != sample) runs.push_back({sample, sample});
                 ++runs.back().end;
@@ -161,17 +161,17 @@ private:
     /// Leaves out empty blocks.
     std::vector<index> starts_of(column const& sizes) const {
         std::vector<index> starts(sizes.size() + 1);
-        sizes.fill(0, {starts.data() + 1, sizes.size()}, "block_sizes");
+        sizes.fill(0, std::span(starts).subspan(1), "block_sizes");
         std::partial_sum(starts.begin(), starts.end(), starts.begin(),
                          [](index sum, index more) { return checked_add(sum, more, "the sum of block_sizes"); });
         if (starts.back() != size())
             fail<config_error>("block_shuffle: block_sizes sum to ", starts.back(), " but the order has ", size(),
                                " samples; give sizes that cover it exactly");
-        starts.resize(static_cast<std::size_t>(std::unique(starts.begin(), starts.end()) - starts.begin()));
+        starts.erase(std::unique(starts.begin(), starts.end()), starts.end());
         return starts;
     }
 
-    /// Each lane takes as much of the tape as it has positions, so two lanes may share a block, each its own part.
+    /// Each lane takes as much of the layout as it has positions, so two lanes may share a block, each its own part.
     index lane_start(std::uint64_t lane) const {
         if (shape_.lanes == 1) return lane * size();
         std::uint64_t const step = shape_.lanes * shape_.run;
@@ -191,20 +191,20 @@ private:
     /// A lane's buffers differ by at most one block, since a small last one would end the epoch on a few blocks.
     lane_cut cut_lane(std::uint64_t lane) const {
         interval const places{lane_start(lane), lane_start(lane + 1)};
-        index const first_slot = tape_.slot_at(places.first);
-        std::uint64_t const slots = tape_.slot_at(places.end - 1) + 1 - first_slot;
+        index const first_slot = layout_.slot_at(places.first);
+        std::uint64_t const slots = layout_.slot_at(places.end - 1) + 1 - first_slot;
         std::uint64_t const buffers = ceil_div(slots, buffer_blocks_);
         return {places, first_slot, slots / buffers, slots % buffers * (slots / buffers + 1)};
     }
 
     piece piece_in(lane_cut const& lane, index position) const {
         index const place = lane.places.first + position;
-        index const slot = tape_.slot_at(place) - lane.first_slot;
+        index const slot = layout_.slot_at(place) - lane.first_slot;
         bool const is_larger = slot < lane.in_larger;
         std::uint64_t const width = lane.width + (is_larger ? 1 : 0);
         index const start = lane.first_slot + slot - (is_larger ? slot : slot - lane.in_larger) % width;
-        interval const buffer{std::max(lane.places.first, tape_.place_of(start)),
-                              std::min(lane.places.end, tape_.place_of(start + width))};
+        interval const buffer{std::max(lane.places.first, layout_.place_of(start)),
+                              std::min(lane.places.end, layout_.place_of(start + width))};
         return {buffer, place - buffer.first, buffer.end - place};
     }
 
@@ -236,7 +236,7 @@ private:
     lane_shape shape_;
     std::uint64_t key_;
     std::uint64_t digest_ = 0;
-    block_tape tape_;
+    block_layout layout_;
     lane_cut first_lane_;
     permutation_family small_;
 };
@@ -247,7 +247,7 @@ private:
 /// the samples of a few blocks at a time are shuffled together. It is a permutation with random access.
 inline auto block_shuffle(block_shuffle_options const& options) {
     return detail::pipe_from_order(
-        [options](order const& base) { return detail::make_order<detail::block_shuffle_source>(base, options); });
+        [options](order const& base) { return detail::order_of<detail::block_shuffle_source>(base, options); });
 }
 
 } // namespace dataparallel

@@ -22,7 +22,7 @@ concept integer_range = std::ranges::random_access_range<Range> && std::ranges::
                         integer<std::ranges::range_value_t<Range>> &&
                         !std::same_as<std::ranges::range_value_t<Range>, char>; // Text is not lengths.
 
-inline std::uint64_t highest_of(std::span<std::uint64_t> values) {
+inline std::uint64_t highest_of(std::span<std::uint64_t const> values) {
     std::uint64_t highest = 0;
 #pragma GCC unroll 4
     for (std::uint64_t const value : values) highest = std::max(highest, value);
@@ -157,7 +157,7 @@ public:
     column owned(std::string_view what) const {
         if (!borrows_) return *this;
         std::vector<index> values(size_);
-        fill(0, {values.data(), size_}, what);
+        fill(0, values, what);
         return {std::move(values)};
     }
 

@@ -58,14 +58,14 @@ private:
 namespace detail {
 
 template <class Source, class... Arguments>
-order make_order(Arguments&&... arguments) {
+order order_of(Arguments&&... arguments) {
     return order(std::make_shared<Source>(std::forward<Arguments>(arguments)...));
 }
 
 } // namespace detail
 
 /// 0, 1, ..., size - 1.
-inline order indices(count size) { return detail::make_order<detail::identity_source>(size.value()); }
+inline order indices(count size) { return detail::order_of<detail::identity_source>(size.value()); }
 
 /// Writes the indices from position `first` on. This is the fast way to read many.
 inline void fill(order const& from, count first, std::span<index> out) {
@@ -112,7 +112,7 @@ private:
 
 /// `size` consecutive positions of `base`, which must have them.
 inline order slice(order const& base, index first, std::uint64_t size) {
-    return size == base.size() ? base : make_order<slice_source>(base, first, size);
+    return size == base.size() ? base : order_of<slice_source>(base, first, size);
 }
 
 } // namespace detail

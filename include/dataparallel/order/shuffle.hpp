@@ -45,7 +45,7 @@ private:
 inline auto shuffle(shuffle_options const& options = {}) {
     return detail::pipe_from_order([options](order const& base) {
         std::uint64_t const key = detail::digest_of("shuffle", options.seed, options.epoch, base.size());
-        return detail::make_order<detail::shuffle_source>(base, key);
+        return detail::order_of<detail::shuffle_source>(base, key);
     });
 }
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <dataparallel/order/detail/twister.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/order/shuffle.hpp>
 
 #include <cstdint>
 #include <numeric>
+#include <random>
 #include <span>
 #include <utility>
 #include <vector>
@@ -23,7 +23,8 @@ public:
             fail<config_error>("torch_shuffle: ", size(), " samples are past the limit of ", max_size, "; use shuffle");
         table_.resize(size());
         std::iota(table_.begin(), table_.end(), 0U);
-        mersenne_twister random(seed);
+        std::mt19937 engine(seed);
+        auto const random = [&engine] { return static_cast<std::uint32_t>(engine()); };
         auto const total = static_cast<std::uint32_t>(size());
         // From a twentieth of the 32-bit range on, PyTorch takes 64-bit draws and shuffles inside out.
         if (total < 0xffffffff / 20) {
@@ -57,7 +58,7 @@ private:
 inline auto torch_shuffle(shuffle_options const& options = {}) {
     return detail::pipe_from_order([options](order const& base) {
         auto const seed = static_cast<std::uint32_t>(options.seed + options.epoch);
-        return detail::make_order<detail::torch_shuffle_source>(base, seed);
+        return detail::order_of<detail::torch_shuffle_source>(base, seed);
     });
 }
 

@@ -135,7 +135,7 @@ inline order draw_weighted(order const& base, std::vector<exact_weight> const& b
     if (!options.replacement && draws > positive)
         fail<config_error>("weighted: size is ", draws, " but only ", positive,
                            " samples have a positive weight; lower it, or draw with replacement");
-    return make_order<weighted_source>(base, std::move(weights), draws, options);
+    return order_of<weighted_source>(base, std::move(weights), draws, options);
 }
 
 } // namespace detail

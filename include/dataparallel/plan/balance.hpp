@@ -56,8 +56,7 @@ private:
         plan_state const& state = input_.state();
         if (number >= state.batches) return number; // A dropped tail stays as it is.
         std::uint64_t const window = state.step_of_batch(number) / window_;
-        auto const held = cache_.get(window, [&] { return regroup(window * window_); });
-        auto const* const regrouped = static_cast<regrouping const*>(held.get());
+        auto const regrouped = cache_.get(window, [&] { return regroup(window * window_); });
         return regrouped->first_batch + regrouped->batch_at[number - regrouped->first_batch];
     }
 
@@ -86,7 +85,7 @@ private:
             by_cost.push_back(uint128{cost_(batch).value()} << 32 | k);
             contents.add(batch[0]);
         }
-        std::sort(by_cost.begin(), by_cost.end());
+        std::ranges::sort(by_cost);
 
         // Steps take runs of the sorted batches in a shuffled sequence. A short last step takes as long as a full one,
         // so it gets the cheapest.
@@ -108,7 +107,7 @@ private:
     batch_cost cost_;
     std::uint64_t window_;
     digest cost_digest_;
-    window_cache cache_;
+    window_cache<regrouping> cache_;
 };
 
 } // namespace detail

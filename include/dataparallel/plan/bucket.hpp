@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -67,14 +68,14 @@ inline void cut_padded(pair_span slots, std::uint64_t first, std::uint64_t end, 
 }
 
 /// The pieces in each bucket of one group.
-inline std::vector<std::uint64_t> bucket_sizes(class_run classes, std::uint64_t buckets) {
+inline std::vector<std::uint64_t> bucket_sizes(std::span<length_class const> classes, std::uint64_t buckets) {
     uint128 tokens = 1;
     for (length_class const& kind : classes) tokens += uint128{kind.length} * kind.pieces;
     std::vector<std::uint64_t> sizes;
     uint128 tokens_before = 0;
     uint128 open_bucket = 0;
     for (length_class const& kind : classes) {
-        uint128 const bucket = buckets >= classes.size ? sizes.size() : tokens_before * buckets / tokens;
+        uint128 const bucket = buckets >= classes.size() ? sizes.size() : tokens_before * buckets / tokens;
         if (sizes.empty() || bucket != open_bucket) sizes.push_back(0);
         open_bucket = bucket;
         sizes.back() += kind.pieces;
@@ -89,13 +90,13 @@ inline std::shared_ptr<batch_list const> bucket_window(order const& samples, col
     piece_shuffler shuffler(std::move(sorted.queue), sorted.key);
     std::vector<batch_run> runs;
     std::uint64_t end = 0;
-    for_each_group(sorted.classes, [&](class_run classes) {
+    for_each_group(sorted.classes, [&](std::span<length_class const> classes) {
         std::uint64_t const first = end;
         for (std::uint64_t const pieces : bucket_sizes(classes, buckets)) {
             shuffler.move(pieces, [slot = end]() mutable { return slot++; });
             end += pieces;
         }
-        cut_padded(shuffler.slots(), first, end, buckets >= classes.size, rules, runs);
+        cut_padded(shuffler.slots(), first, end, buckets >= classes.size(), rules, runs);
     });
     return std::make_shared<slot_batches>(shuffler.finish(), runs, sorted.key);
 }

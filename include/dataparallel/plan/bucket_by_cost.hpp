@@ -44,7 +44,7 @@ public:
         : width_(lengths.size() + 1), cells_(samples.size() * width_) {
         auto const read = [&](column const& values, std::size_t field, std::string_view what) {
             std::vector<std::uint64_t> gathered = samples;
-            values.gather({gathered.data(), gathered.size()}, what);
+            values.gather(gathered, what);
             for (std::size_t k = 0; k < samples.size(); ++k) cells_[k * width_ + field] = gathered[k];
         };
         if (groups) read(*groups, 0, "groups");
@@ -70,15 +70,13 @@ inline std::vector<batch_run> cut_by_cost(std::vector<std::uint32_t> const& posi
         if (k != 0 && runs.back().size < options.max_samples &&
             rows.group(positions[k]) == rows.group(positions[k - 1])) {
             for (std::size_t kind = 0; kind < own.size(); ++kind) longest[kind] = std::max(longest[kind], own[kind]);
-            if (cost(runs.back().size + std::uint64_t{1}, {longest.data(), longest.size()}) <=
-                options.max_cost.value()) {
+            if (cost(runs.back().size + std::uint64_t{1}, longest) <= options.max_cost.value()) {
                 ++runs.back().size;
                 continue;
             }
         }
         runs.push_back({1, 1});
-        longest.clear();
-        for (std::size_t kind = 0; kind < own.size(); ++kind) longest.push_back(own[kind]);
+        longest.assign(own.begin(), own.end());
     }
     return runs;
 }
@@ -86,7 +84,7 @@ inline std::vector<batch_run> cut_by_cost(std::vector<std::uint32_t> const& posi
 inline std::shared_ptr<batch_list const> cost_window(order const& window, std::vector<column> const& lengths,
                                                      padded_cost const& cost, bucket_by_cost_options const& options) {
     std::vector<index> samples(window.size());
-    fill(window, 0, {samples.data(), samples.size()});
+    fill(window, 0, samples);
     length_rows const rows(samples, lengths, options.groups);
     slot_store store;
     digest of_order;
@@ -105,7 +103,7 @@ inline std::shared_ptr<batch_list const> cost_window(order const& window, std::v
             fail<data_error>("bucket_by_cost: sample ", samples[k], " costs ", alone, " alone but max_cost is ",
                              options.max_cost, "; raise max_cost, or set oversize to skip");
     }
-    std::sort(positions.begin(), positions.end(), [&rows](std::uint32_t left, std::uint32_t right) {
+    std::ranges::sort(positions, [&rows](std::uint32_t left, std::uint32_t right) {
         std::span<std::uint64_t const> const row = rows.row(left);
         auto const differing = std::mismatch(row.begin(), row.end(), rows.row(right).begin());
         return differing.first != row.end() ? *differing.first > *differing.second : left < right; // No ties.

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <dataparallel/core/detail/digest.hpp>
+#include <dataparallel/core/detail/field_reader.hpp>
 #include <dataparallel/plan/checkpoint.hpp>
 
-#include <algorithm>
 #include <array>
-#include <charconv>
 #include <string>
 #include <string_view>
 
@@ -39,12 +38,12 @@ inline std::uint64_t check_digest(checkpoint const& at) {
 class checkpoint_reader {
 public:
     /// `who` starts every message.
-    checkpoint_reader(std::string_view text, std::string_view who) : rest_(text), who_(who) {
-        if (rest_.starts_with("\xEF\xBB\xBF")) rest_.remove_prefix(3);
+    checkpoint_reader(std::string_view text, std::string_view who) : text_(text), who_(who) {
+        text_.accept("\xEF\xBB\xBF");
     }
 
     void open(std::string_view magic, std::uint64_t known_version) {
-        if (std::string_view const first = word(); first != magic) {
+        if (std::string_view const first = text_.word(); first != magic) {
             if (magic.starts_with(first)) refuse("cut short", " in its first word");
             fail<checkpoint_error>(who_, ": the text does not start with '", magic, "'; pass what to_string returned");
         }
@@ -55,35 +54,26 @@ public:
 
     /// Reads `name=number`; a digest has exactly 16 digits.
     std::uint64_t field(std::string_view name, int base) {
-        std::string_view const text = word();
-        std::string_view const digits = text.substr(std::min(text.size(), name.size() + 1));
-        std::uint64_t value = 0;
-        auto const [end, problem] = std::from_chars(digits.data(), digits.data() + digits.size(), value, base);
-        if (!text.starts_with(message(name, '=')) || problem != std::errc() || end != digits.data() + digits.size() ||
-            (base == 16 && digits.size() != 16))
-            refuse(rest_.empty() ? "cut short" : "damaged", message(" at the field '", name, "'"));
+        field_reader word(text_.word());
+        word.expect(message(name, '='));
+        std::size_t const digits = word.rest().size();
+        std::uint64_t const value = word.number({}, base);
+        if (!word || !word.rest().empty() || (base == 16 && digits != 16))
+            refuse(text_.rest().empty() ? "cut short" : "damaged", message(" at the field '", name, "'"));
         return value;
     }
 
     void close(std::uint64_t checksum) {
         if (field("check", 16) != checksum) refuse("damaged", ": its checksum does not match");
-        if (!word().empty()) refuse("damaged", ": more follows its checksum");
+        if (!text_.word().empty()) refuse("damaged", ": more follows its checksum");
     }
 
 private:
-    std::string_view word() {
-        constexpr std::string_view space = " \t\r\n";
-        rest_.remove_prefix(std::min(rest_.size(), rest_.find_first_not_of(space)));
-        std::string_view const found = rest_.substr(0, rest_.find_first_of(space));
-        rest_.remove_prefix(found.size());
-        return found;
-    }
-
     [[noreturn]] void refuse(std::string_view fault, std::string_view where) const {
         fail<checkpoint_error>(who_, ": the text is ", fault, where, "; use an earlier checkpoint");
     }
 
-    std::string_view rest_;
+    field_reader text_;
     std::string_view who_;
 };
 

@@ -24,9 +24,8 @@ inline count quadratic(batch_view const& batch) {
         return detail::checked_multiply(tokens, tokens / batch.size(), what);
     }
     std::uint64_t total = 0;
-    pieces_view const pieces = batch.pieces();
-    for (std::uint64_t k = 0; k < pieces.size(); ++k) {
-        std::uint64_t const length = detail::round_up(pieces[k].length, batch.multiple_of());
+    for (piece const part : batch.pieces()) {
+        std::uint64_t const length = detail::round_up(part.length, batch.multiple_of());
         total = detail::checked_add(total, detail::checked_multiply(length, length, what), what);
     }
     return total;

@@ -65,7 +65,7 @@ plan plan_listed(Batches& batches, column const* known, make_plan_options const&
     state.options_digest = static_cast<std::uint64_t>(options.layout);
     state.set_steps(options.batches_per_step, options.tail, "make_plan");
     std::vector<std::uint64_t> lengths = known != nullptr ? samples : std::vector<std::uint64_t>(samples.size());
-    if (known != nullptr) known->gather({lengths.data(), lengths.size()}, "lengths");
+    if (known != nullptr) known->gather(lengths, "lengths");
     digest of_order;
     digest of_lengths;
     for (batch_run const& run : runs) of_order.add(run.size);

@@ -10,6 +10,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -58,9 +59,9 @@ inline packing pack_tightest(packing_problem const& problem) {
 
 inline packing pack_groups(std::vector<length_class> const& all_classes, length_rules const& rules) {
     packing all;
-    for_each_group(all_classes, [&](class_run classes) {
+    for_each_group(all_classes, [&](std::span<length_class const> classes) {
         packing const part = pack_tightest({classes, rules.max_tokens, rules.max_samples});
-        auto const first_kind = static_cast<std::uint32_t>(classes.begin() - all_classes.data());
+        auto const first_kind = static_cast<std::uint32_t>(classes.data() - all_classes.data());
         std::size_t entry = 0;
         for (packing::pattern const& pattern : part.patterns) {
             for (; entry < pattern.end_entry; ++entry)

@@ -89,10 +89,8 @@ plan_closure<Apply> pipe_from_plan(Apply apply) {
 
 template <class Visit>
 void for_each_batch(plan const& input, Visit const& visit) {
-    for (std::uint64_t k = 0; k < input.size(); ++k) {
-        step_view const step = input[k];
-        for (std::uint64_t slot = 0; slot < step.size(); ++slot) visit(step[slot]);
-    }
+    for (step_view const step : input)
+        for (batch_view const batch : step) visit(batch);
 }
 
 /// For the adaptors that move batches between steps; `who` names one.

@@ -17,7 +17,7 @@ inline auto mask_prompts(column prompts) {
         state.context.prompts = prompts.owned("prompts");
         if (state.index_limit > prompts.size()) // Now on every rank, rather than later on one.
             detail::for_each_batch(input, [&prompts](batch_view const& batch) {
-                for (std::uint64_t k = 0; k < batch.size(); ++k) prompts.at(batch[k], "prompts");
+                for (index const sample : batch) prompts.at(sample, "prompts");
             });
         return plan(std::move(state), input.start());
     });

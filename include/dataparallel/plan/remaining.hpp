@@ -41,8 +41,7 @@ public:
 
     void gather(std::span<index> positions) const override {
         for (index& position : positions) {
-            auto const has_begun = [position](stretch const& part) { return part.start <= position; };
-            stretch const& in = std::partition_point(stretches_.begin(), stretches_.end(), has_begun)[-1];
+            stretch const& in = std::ranges::upper_bound(stretches_, position, {}, &stretch::start)[-1];
             position += in.base_start - in.start;
         }
         base_.source().gather(positions);
@@ -86,32 +85,29 @@ inline order remaining_runs(plan const& rest, order const& base) {
         stretches.push_back({size, list.locate(first).first});
         size += list.samples(first, end - first);
     });
-    return make_order<stretches_source>(base, std::move(stretches), size);
+    return order_of<stretches_source>(base, std::move(stretches), size);
 }
 
 template <class Visit>
 void for_each_piece(plan const& rest, Visit&& visit) {
     plan_state const& state = rest.state();
     for_each_batch_run(rest, [&](std::uint64_t first, std::uint64_t end, bool is_left) {
-        for (; first < end; ++first) {
-            pieces_view const pieces = state.batch(first).pieces();
-            for (std::uint64_t k = 0; k < pieces.size(); ++k) visit(pieces[k], is_left);
-        }
+        for (; first < end; ++first)
+            for (piece const part : state.batch(first).pieces()) visit(part, is_left);
     });
 }
 
 /// How often each split sample is to come again. An order may hold a sample several times, so this compares the
 /// numbers of its pieces that are left at each offset.
-template <class Counts>
-Counts copies_of_split_samples(plan const& rest, partly_done choice) {
-    std::map<index, Counts> left_at_offset;
+inline std::map<index, std::uint64_t> copies_of_split_samples(plan const& rest, partly_done choice) {
+    std::map<index, std::map<index, std::uint64_t>> left_at_offset;
     for_each_piece(rest, [&](piece const& part, bool is_left) {
         if (part.offset != 0) left_at_offset[part.sample][part.offset] += is_left ? 1 : 0;
     });
     for_each_piece(rest, [&](piece const& part, bool is_left) {
         if (part.offset == 0 && left_at_offset.contains(part.sample)) left_at_offset[part.sample][0] += is_left ? 1 : 0;
     });
-    Counts copies;
+    std::map<index, std::uint64_t> copies;
     for (auto const& [sample, left] : left_at_offset) {
         auto const [least, most] = std::ranges::minmax(left | std::views::values);
         if (least != most && choice == partly_done::error)
@@ -126,19 +122,15 @@ Counts copies_of_split_samples(plan const& rest, partly_done choice) {
 
 /// The samples of a resumed plan's steps and of its dropped tail, in the plan's sequence. Plan anew from them to change
 /// the batching in mid-epoch. It takes constant memory for a `batch` plan, and 8 bytes a sample otherwise.
-template <class Counts = std::map<index, std::uint64_t>>
-[[nodiscard]] order remaining(plan const& rest, remaining_options const& options = {}) {
+[[nodiscard]] inline order remaining(plan const& rest, remaining_options const& options = {}) {
     detail::plan_state const& state = rest.state();
     if (state.context.runs_of && !state.balanced) return detail::remaining_runs(rest, order(state.context.runs_of));
-    Counts copies;
-    if (state.list->lost().split_samples != 0)
-        copies = detail::copies_of_split_samples<Counts>(rest, options.partly_done);
+    std::map<index, std::uint64_t> copies;
+    if (state.list->lost().split_samples != 0) copies = detail::copies_of_split_samples(rest, options.partly_done);
     std::vector<index> samples;
     detail::for_each_batch_run(rest, [&](std::uint64_t first, std::uint64_t end, bool is_left) {
         for (; is_left && first < end; ++first) {
-            batch_view const batch = state.batch(first);
-            for (std::uint64_t k = 0; k < batch.size(); ++k) {
-                index const sample = batch[k];
+            for (index const sample : state.batch(first)) {
                 if (auto const split = copies.find(sample); split != copies.end()) {
                     if (split->second == 0) continue;
                     --split->second;

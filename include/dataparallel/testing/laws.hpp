@@ -12,7 +12,7 @@
 namespace dataparallel::testing {
 
 /// A check found that a law does not hold. The message names the law and the place.
-struct law_violation : error {
+struct [[gnu::visibility("default")]] law_violation : error {
     using error::error;
 };
 

@@ -5,6 +5,7 @@
 #include <dataparallel/order/detail/blend_tree.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <span>
@@ -57,7 +58,7 @@ public:
     /// No earlier phase may have one.
     std::optional<index> first_overdraw(std::span<std::uint64_t const> sizes) const {
         auto const fit = [sizes](std::vector<std::uint64_t> const& draws) {
-            return std::equal(draws.begin(), draws.end(), sizes.begin(), [](auto a, auto b) { return a <= b; });
+            return std::ranges::equal(draws, sizes, std::less_equal());
         };
         if (fit(drawn_)) return std::nullopt;
         if (stretches_.empty()) return cycle_.first_overdraw(sizes);
@@ -87,9 +88,8 @@ private:
         }
     };
 
-    typename std::vector<stretch>::const_iterator stretch_at(index position) const {
-        auto const is_before = [](index wanted, stretch const& in) { return wanted < in.start; };
-        return std::upper_bound(stretches_.begin(), stretches_.end(), position, is_before) - 1;
+    std::vector<stretch>::const_iterator stretch_at(index position) const {
+        return std::ranges::upper_bound(stretches_, position, {}, &stretch::start) - 1;
     }
 
     std::int64_t lag(std::size_t source) const {

@@ -10,12 +10,12 @@
 namespace dataparallel::detail {
 
 /// Best-fit decreasing: each piece, from the longest down, goes to the fullest batch that has room, the earliest of
-/// equals. Batches with one history are handled as one cohort, which gives the same result as taking them one by one.
+/// equals. Batches with one history are handled as one set, which gives the same result as taking them one by one.
 class best_fit {
 public:
     static packing solve(packing_problem const& problem) {
         best_fit solver(problem);
-        for (std::uint32_t kind = 0; kind < problem.classes.size; ++kind) solver.place(kind);
+        for (std::uint32_t kind = 0; kind < problem.classes.size(); ++kind) solver.place(kind);
         for (auto const& waiting : solver.open_) solver.finish(waiting.second);
         return std::move(solver.result_);
     }
@@ -29,14 +29,14 @@ private:
         std::uint32_t before;
     };
 
-    struct cohort {
+    struct batch_set {
         std::uint32_t batches;
         std::uint32_t pieces;
         std::uint32_t last_link;
     };
 
-    /// The room in each of a cohort's batches, and the number of its first.
-    using cohort_key = std::pair<std::uint64_t, std::uint64_t>;
+    /// The room in each of a set's batches, and the number of its first.
+    using batch_set_key = std::pair<std::uint64_t, std::uint64_t>;
 
     explicit best_fit(packing_problem const& problem) : problem_(problem) {}
 
@@ -45,8 +45,8 @@ private:
         for (std::uint64_t left = problem_.classes[kind].pieces; left != 0;) {
             auto const fullest = open_.lower_bound({length, 0});
             bool const is_new = fullest == open_.end();
-            auto [room, first] = is_new ? cohort_key{problem_.capacity, opened_} : fullest->first;
-            cohort from = is_new ? cohort{~std::uint32_t{0}, 0, no_link} : fullest->second;
+            auto [room, first] = is_new ? batch_set_key{problem_.capacity, opened_} : fullest->first;
+            batch_set from = is_new ? batch_set{~std::uint32_t{0}, 0, no_link} : fullest->second;
             if (!is_new) open_.erase(fullest);
 
             // A batch stays the fullest until no more of this length fit.
@@ -65,14 +65,14 @@ private:
         }
     }
 
-    void keep(cohort_key const& key, cohort const& group) {
-        if (key.first >= problem_.classes.end()[-1].length && group.pieces < problem_.max_samples)
+    void keep(batch_set_key const& key, batch_set const& group) {
+        if (key.first >= problem_.classes.back().length && group.pieces < problem_.max_samples)
             open_.emplace(key, group);
         else
             finish(group);
     }
 
-    void finish(cohort const& group) {
+    void finish(batch_set const& group) {
         std::size_t const first = result_.entries.size();
         for (std::uint32_t at = group.last_link; at != no_link; at = links_[at].before)
             result_.entries.push_back(links_[at].entry);
@@ -81,7 +81,7 @@ private:
     }
 
     packing_problem problem_;
-    std::map<cohort_key, cohort> open_;
+    std::map<batch_set_key, batch_set> open_;
     std::vector<link> links_;
     std::uint64_t opened_ = 0;
     packing result_;

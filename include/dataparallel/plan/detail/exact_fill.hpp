@@ -36,7 +36,7 @@ private:
     exact_fill(packing_problem const& problem, mode how)
         : problem_(problem),
           mode_(how),
-          end_(static_cast<std::uint32_t>(problem.classes.size) + 1),
+          end_(static_cast<std::uint32_t>(problem.classes.size()) + 1),
           left_(end_ + 1, 1),
           shorter_(end_ + 1),
           longer_(end_ + 1) {
@@ -135,7 +135,7 @@ private:
         size_ = 0;
         fill_batch();
 
-        std::sort(taken_.begin(), taken_.end());
+        std::ranges::sort(taken_);
         std::vector<packing::entry>& entries = result_.entries;
         std::size_t const first = entries.size();
         for (std::uint64_t const taken : taken_) {

@@ -56,7 +56,7 @@ struct length_rules {
           min_length(options.min_length),
           max_length(options.max_length),
           has_groups(options.groups.has_value()),
-          groups(has_groups ? *options.groups : column()) {
+          groups(options.groups.value_or(column())) {
         if (multiple_of > std::min(max_tokens, max_sample_length))
             fail<config_error>(who, ": multiple_of is ", multiple_of, "; keep it within max_tokens, which is ",
                                max_tokens, ", and within ", max_sample_length);
@@ -79,7 +79,7 @@ struct length_rules {
     std::uint64_t longest_piece() const { return max_tokens - max_tokens % multiple_of; }
 
     /// Lengths from `min_length` up to this are taken as they are.
-    std::uint64_t longest_whole() const { return std::min(longest_piece(), std::min(max_length, max_sample_length)); }
+    std::uint64_t longest_whole() const { return std::min({longest_piece(), max_length, max_sample_length}); }
 
     /// How many of a sample's tokens are planned, or nothing if it is skipped. Counts what it does in `lost`.
     std::optional<std::uint64_t> admit(index sample, std::uint64_t length, losses& lost) const {

@@ -3,6 +3,7 @@
 #include <dataparallel/plan/detail/sorted_pieces.hpp>
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace dataparallel::detail {
@@ -10,7 +11,7 @@ namespace dataparallel::detail {
 /// Bin packing on a histogram. Solvers work on classes and counts, so their time does not grow with equal lengths.
 struct packing_problem {
     /// By descending length, each within `capacity`.
-    class_run classes;
+    std::span<length_class const> classes;
     std::uint64_t capacity;
     std::uint64_t max_samples;
 };

@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 #include <span>
 #include <vector>
 
@@ -59,7 +58,7 @@ private:
     }
 
     /// Cheaper than `digest`, and still changed by any one value.
-    static std::uint64_t absorb(std::uint64_t hash, std::uint64_t value) {
+    static std::uint64_t add_to_hash(std::uint64_t hash, std::uint64_t value) {
         return std::rotl((hash ^ value) * golden_gamma, 29);
     }
 
@@ -75,7 +74,7 @@ private:
     /// `samples` is read only if the order is not a permutation.
     void read_lengths(index first, std::span<index> samples, std::span<std::uint64_t> lengths) const {
         if (ascending_) return lengths_.fill(first, lengths, "lengths");
-        std::memcpy(lengths.data(), samples.data(), samples.size_bytes());
+        std::ranges::copy(samples, lengths.begin());
         lengths_.gather(lengths, "lengths");
     }
 
@@ -131,7 +130,7 @@ private:
         table_.for_each([&](std::uint64_t key, std::uint32_t pieces) {
             seen.push_back({rules_.has_groups ? group_values_[key >> 32] : 0, key & max_sample_length, pieces});
         });
-        std::sort(seen.begin(), seen.end(), [](length_class const& left, length_class const& right) {
+        std::ranges::sort(seen, [](length_class const& left, length_class const& right) {
             return left.group != right.group ? left.group < right.group : left.length > right.length;
         });
         std::vector<length_class> classes;
@@ -162,7 +161,7 @@ private:
             else
                 read_lengths(first, samples, lengths);
             if (!ascending_)
-                for (index const sample : samples) samples_hash_ = absorb(samples_hash_, sample);
+                for (index const sample : samples) samples_hash_ = add_to_hash(samples_hash_, sample);
             if (!whole)
                 place_pieces(samples, lengths, queue);
             else if (ascending_)
@@ -184,7 +183,7 @@ private:
         staged_loop(
             lengths.size(), [lengths](std::size_t k) { return lengths[k]; },
             [&](std::size_t k, std::uint64_t length) {
-                hash = absorb(hash, length);
+                hash = add_to_hash(hash, length);
                 places[k] = std::uint64_t{next_slot[length]++} << 32 | length;
             });
         staged_loop(
@@ -199,8 +198,8 @@ private:
         losses counted_before;
         read_groups(samples);
         for (std::size_t k = 0; k < samples.size(); ++k) {
-            lengths_hash_ = absorb(lengths_hash_, lengths[k]);
-            if (rules_.has_groups) lengths_hash_ = absorb(lengths_hash_, block_groups_[k]);
+            lengths_hash_ = add_to_hash(lengths_hash_, lengths[k]);
+            if (rules_.has_groups) lengths_hash_ = add_to_hash(lengths_hash_, block_groups_[k]);
             auto const kept = rules_.admit(samples[k], lengths[k], counted_before);
             if (!kept) continue;
             std::uint64_t offset = 0;
@@ -216,7 +215,7 @@ private:
 
     void read_groups(std::span<index> samples) {
         if (!rules_.has_groups) return;
-        std::memcpy(block_groups_.data(), samples.data(), samples.size_bytes());
+        std::ranges::copy(samples, block_groups_.begin());
         rules_.groups.gather({block_groups_.data(), samples.size()}, "groups");
     }
 

@@ -69,7 +69,7 @@ struct plan_state {
             fail<config_error>(who, ": batches_per_step is ", width, "; set it from 1 to ", max_batches_per_step);
         if (ending == tail::pad)
             fail<config_error>(who, ": tail::pad is for shard; use tail::keep, and deal adds flagged filler");
-        stages = std::vector<stage>(1, {.width = width});
+        stages.assign(1, {.width = width});
         width_is_set = batches_per_step.has_value();
         drops_tail = ending == tail::drop;
         options_digest = digest_of(options_digest, who, width, drops_tail ? 1U : 0U);

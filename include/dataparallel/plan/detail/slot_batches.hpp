@@ -35,7 +35,7 @@ struct batch_run {
 inline std::uint64_t key_of_order(order const& samples) {
     std::vector<index> probes(std::min<std::uint64_t>(samples.size(), 4096));
     for (std::size_t k = 0; k < probes.size(); ++k) probes[k] = k * samples.size() / probes.size();
-    samples.source().gather({probes.data(), probes.size()});
+    samples.source().gather(probes);
     digest key;
     for (index const sample : probes) key.add(sample);
     return key.add(samples.size()).value();

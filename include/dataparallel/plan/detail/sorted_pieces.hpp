@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <span>
 #include <vector>
 
 namespace dataparallel::detail {
@@ -15,16 +16,6 @@ struct length_class {
     std::uint64_t group = 0;
     std::uint64_t length = 0;
     std::uint64_t pieces = 0;
-};
-
-/// The classes of one group.
-struct class_run {
-    length_class const* first = nullptr;
-    std::size_t size = 0;
-
-    length_class const* begin() const { return first; }
-    length_class const* end() const { return first + size; }
-    length_class const& operator[](std::size_t k) const { return first[k]; }
 };
 
 struct sorted_pieces {
@@ -38,10 +29,10 @@ struct sorted_pieces {
 
 /// Calls `visit` with the classes of each group.
 template <class Visit>
-void for_each_group(std::vector<length_class> const& classes, Visit&& visit) {
-    for (class_run group{classes.data(), 0}; group.end() != std::to_address(classes.end()); visit(group)) {
-        group = {group.end(), 1};
-        while (group.end() != std::to_address(classes.end()) && group.end()->group == group[0].group) ++group.size;
+void for_each_group(std::span<length_class const> classes, Visit&& visit) {
+    for (auto first = classes.begin(), end = first; first != classes.end(); first = end) {
+        while (end != classes.end() && end->group == first->group) ++end;
+        visit(std::span(first, end));
     }
 }
 
@@ -65,7 +56,7 @@ public:
         permutation const shuffled(pieces, digest_of(key_, taken_));
         NextSlot next_offset_slot = next_slot;
         index* const places = places_.data();
-        warm(from, pieces);
+        prefetch_all(from, pieces);
         for (std::uint64_t first = 0; first < pieces; first += block_values) {
             std::size_t const drawn = std::min<std::uint64_t>(places_.size(), pieces - first);
             shuffled.fill(first, {places, drawn});
@@ -95,7 +86,7 @@ private:
     static constexpr std::size_t lookahead = 32;
 
     /// Pieces that fit the caches reach them sooner in sequence than at random.
-    static void warm(pair_span const& pairs, std::uint64_t pieces) {
+    static void prefetch_all(pair_span const& pairs, std::uint64_t pieces) {
         constexpr std::uint64_t cache_line = 64;
         std::uint64_t const bytes = pieces * pairs.bytes;
         if (bytes <= std::uint64_t{4} << 20)

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <dataparallel/os/file.hpp>
 #include <dataparallel/plan/detail/length_rules.hpp>
 #include <dataparallel/plan/detail/stored_format.hpp>
 
 #include <algorithm>
 #include <cstring>
-#include <ostream>
+#include <span>
 #include <vector>
 
 namespace dataparallel::detail::stored {
@@ -60,17 +61,17 @@ inline summary summarise(plan_state const& state) {
 }
 
 /// Reads the plan once, a chunk at a time.
-inline void write(plan_state const& state, std::ostream& out) {
+inline void write(plan_state const& state, os::file const& out) {
     header head{.magic = magic, .version = version};
     checksum sum;
     auto const put = [&](std::span<std::byte const> bytes) {
-        out.write(reinterpret_cast<char const*>(bytes.data()), static_cast<std::streamsize>(bytes.size()));
+        out.write(bytes);
         head.file_size += bytes.size();
         return bytes;
     };
     put(std::as_bytes(std::span(&head, 1)));
     std::vector<chunk_entry> chunks;
-    for (std::uint64_t first = 0; first < state.list->size() && out; first += batches_per_chunk)
+    for (std::uint64_t first = 0; first < state.list->size(); first += batches_per_chunk)
         put(encode_chunk(state, first, chunks.emplace_back(chunk_entry{.offset = head.file_size})));
     head.trailer_offset = head.file_size;
     summary const facts = summarise(state);
@@ -78,7 +79,7 @@ inline void write(plan_state const& state, std::ostream& out) {
     sum.add(put(std::as_bytes(std::span(state.stages))));
     sum.add(put(std::as_bytes(std::span(chunks))));
     head.trailer_checksum = sum.value();
-    out.seekp(0);
+    out.seek(0);
     put(std::as_bytes(std::span(&head, 1)));
 }
 

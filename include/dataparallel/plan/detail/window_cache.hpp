@@ -1,59 +1,70 @@
 #pragma once
 
-#include <dataparallel/plan/detail/key_table.hpp>
+#include <dataparallel/os/fork.hpp>
 
 #include <algorithm>
+#include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 namespace dataparallel::detail {
 
-/// Keeps the latest few windows of a plan, and finds any other that is still in use. Any thread may call it.
+/// Keeps the latest few windows of a plan, and finds any other that is still in use. Any thread may call it, also in
+/// a forked child.
+template <class Window>
 class window_cache {
 public:
-    /// Call it before any thread reads.
-    void keep_at_least(std::size_t windows) { latest_ = std::max(latest_, windows); }
+    window_cache() = default;
+    window_cache(window_cache const&) = delete;
+    window_cache& operator=(window_cache const&) = delete;
+    ~window_cache() {
+        if (!table_.load()->home.is_inherited()) delete table_.load();
+    }
 
-    /// `make` returns a `std::shared_ptr`. It runs under the lock, so that threads that want one window make it once.
+    /// Call it before any thread reads.
+    void keep_at_least(std::size_t windows) { capacity_ = std::max(capacity_, windows); }
+
+    /// `make` runs under the lock, so that threads that want one window make it once.
     template <class Make>
-    std::shared_ptr<void const> get(std::uint64_t number, Make const& make) const {
-        std::lock_guard<std::mutex> const lock(mutex_);
-        if (std::uint32_t const place = places_[number]; place != 0)
-            if (auto window = known_[place - 1].seen.lock()) return window;
-        if (known_.size() >= latest_) known_[known_.size() - latest_].kept.reset();
-        std::shared_ptr<void const> window = make();
-        if (known_.size() >= purge_at_) purge();
-        known_.push_back({number, window, window});
-        places_[number] = static_cast<std::uint32_t>(known_.size());
-        return window;
+    std::shared_ptr<Window const> get(std::uint64_t number, Make const& make) const {
+        table& all = own_table();
+        std::scoped_lock const lock(all.mutex);
+        if (auto const found = all.known.find(number); found != all.known.end())
+            if (auto window = found->second.lock()) return window;
+        if (all.latest.size() >= capacity_) all.latest.pop_front();
+        if (all.known.size() >= all.purge_at) {
+            std::erase_if(all.known, [](auto const& entry) { return entry.second.expired(); });
+            all.purge_at = 2 * all.known.size() + 16;
+        }
+        all.latest.push_back(make());
+        all.known[number] = all.latest.back();
+        return all.latest.back();
     }
 
 private:
-    struct entry {
-        std::uint64_t number;
-        std::weak_ptr<void const> seen;
-        std::shared_ptr<void const> kept; ///< Null but in the latest entries.
+    struct table {
+        os::home_process home;
+        std::mutex mutex;
+        std::deque<std::shared_ptr<Window const>> latest;
+        std::map<std::uint64_t, std::weak_ptr<Window const>> known;
+        std::size_t purge_at = 16;
     };
 
-    void purge() const {
-        places_ = key_table(0);
-        std::uint32_t alive = 0;
-        for (std::size_t k = 0; k < known_.size(); ++k) {
-            if (known_[k].seen.expired()) continue;
-            places_[known_[k].number] = alive + 1;
-            known_[alive++] = known_[k];
-        }
-        while (known_.size() > alive) known_.pop_back();
-        purge_at_ = 2 * known_.size() + 16;
+    /// A forked child starts a table of its own. It never touches its parent's, which a thread that the child lacks
+    /// may have left locked and half changed.
+    table& own_table() const {
+        table* current = table_.load();
+        if (!current->home.is_inherited()) return *current;
+        auto fresh = std::make_unique<table>();
+        return table_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
     }
 
-    std::size_t latest_ = 3;
-    mutable std::mutex mutex_;
-    mutable std::vector<entry> known_; // From the oldest on.
-    mutable key_table places_{0};      // Of each window in `known_`, from 1.
-    mutable std::size_t purge_at_ = 16;
+    std::size_t capacity_ = 3;
+    mutable std::atomic<table*> table_ = new table;
 };
 
 } // namespace dataparallel::detail

@@ -7,6 +7,7 @@
 #include <dataparallel/plan/plan.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -15,12 +16,13 @@ namespace dataparallel::detail {
 
 inline constexpr std::uint64_t max_windows = std::uint64_t{1} << 26;
 
+/// Makes the batches of all samples of an order.
+using window_planner = std::function<std::shared_ptr<batch_list const>(order const&)>;
+
 /// Plans `window` positions at a time: each window once to count its batches, and again when it is read.
-/// `Planner` takes an order, and returns a shared `batch_list` of all its samples.
-template <class Planner>
 class windowed_batches final : public batch_list {
 public:
-    windowed_batches(order samples, std::uint64_t window, std::uint64_t step_width, Planner planner)
+    windowed_batches(order samples, std::uint64_t window, std::uint64_t step_width, window_planner planner)
         : samples_(std::move(samples)), window_(window), planner_(std::move(planner)) {
         for (std::uint64_t number = 0; number * window_ < samples_.size(); ++number) {
             auto const batches = plan_window(number);
@@ -50,7 +52,7 @@ public:
                                  "the plan was made; a plan with a window reads them again, so keep them as they are");
             return again;
         });
-        batch_location where = static_cast<batch_list const*>(batches.get())->locate(number - first_batch_[window]);
+        batch_location where = batches->locate(number - first_batch_[window]);
         where.owner = std::move(batches);
         return where;
     }
@@ -70,18 +72,18 @@ private:
 
     order samples_;
     std::uint64_t window_;
-    Planner planner_;
-    std::vector<std::uint64_t> first_batch_ = std::vector<std::uint64_t>(1);
+    window_planner planner_;
+    std::vector<std::uint64_t> first_batch_{0};
     std::vector<std::uint64_t> window_digests_;
     losses lost_;
     input_digests digests_;
-    window_cache cache_;
+    window_cache<batch_list> cache_;
 };
 
 /// Completes `state` with the options that the dynamic planners share, and with the batches that `planner` makes.
-template <class Options, class Planner>
+template <class Options>
 plan plan_by_window(order const& samples, plan_state state, Options const& options, std::string_view who,
-                    Planner planner) {
+                    window_planner planner) {
     std::uint64_t const window = require_positive(options.window, message(who, ": window"));
     if (std::uint64_t const lanes = samples.source().lanes().lanes; lanes > 1)
         fail<config_error>(who, ": the order has ", lanes, " lanes, which need batches of one size; use one lane");
@@ -96,8 +98,7 @@ plan plan_by_window(order const& samples, plan_state state, Options const& optio
     if (window >= samples.size())
         state.list = planner(samples);
     else
-        state.list =
-            std::make_shared<windowed_batches<Planner>>(samples, window, state.stages.back().width, std::move(planner));
+        state.list = std::make_shared<windowed_batches>(samples, window, state.stages.back().width, std::move(planner));
     return plan(std::move(state));
 }
 

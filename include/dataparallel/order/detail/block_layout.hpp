@@ -61,20 +61,20 @@ private:
     index slot_of_last_ = 0;
 };
 
-/// An epoch's blocks laid end to end in their sequence. A place is a sample's offset on this tape.
-class block_tape {
+/// An epoch's blocks laid end to end in their sequence. A place is a sample's offset in this layout.
+class block_layout {
 public:
-    block_tape() = default;
+    block_layout() = default;
 
     /// Blocks of one size, but for a short last one.
-    block_tape(block_sequence sequence, std::uint64_t size, std::uint64_t block_size)
+    block_layout(block_sequence sequence, std::uint64_t size, std::uint64_t block_size)
         : sequence_(std::move(sequence)),
           block_size_(block_size),
           gap_(round_up(size, block_size) - size),
           gap_at_((sequence_.slot_of_last() + 1) * block_size - gap_) {}
 
     /// Block b holds the samples from `starts[b]` up to `starts[b + 1]`.
-    block_tape(block_sequence sequence, std::vector<index> starts)
+    block_layout(block_sequence sequence, std::vector<index> starts)
         : sequence_(std::move(sequence)), starts_(std::move(starts)), places_(starts_.size()) {
         for (index slot = 0; slot + 1 < starts_.size(); ++slot) {
             index const block = sequence_[slot];
@@ -87,7 +87,7 @@ public:
         return segment_of(places_, place);
     }
 
-    /// Where a slot begins; for the number of slots, where the tape ends.
+    /// Where a slot begins; for the number of slots, where the layout ends.
     index place_of(index slot) const {
         if (block_size_ == 0) return places_[slot];
         return slot * block_size_ - (slot * block_size_ > gap_at_ ? gap_ : 0);
