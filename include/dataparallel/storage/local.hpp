@@ -1,12 +1,12 @@
 #pragma once
 
+#include <dataparallel/os/file.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 #include <dataparallel/storage/storage.hpp>
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -32,8 +32,8 @@ public:
         if (options.root.empty()) detail::fail<config_error>("local_storage: root is empty; set it to a folder");
         std::error_code failure;
         root_ = (std::filesystem::absolute(options.root, failure) / "").string();
-        if (failure) refuse("find", options.root.string(), failure.value());
-        if (status root{}; ::stat(root_.c_str(), &root) != 0) refuse("open the folder", "", errno);
+        if (failure) refuse({"find", options.root.native(), failure.value()});
+        if (status root{}; ::stat(root_.c_str(), &root) != 0) refuse({"open the folder", root_});
     }
 
     /// Sorted by name.
@@ -46,10 +46,11 @@ public:
     }
 
     file_info stat(std::string_view name) const {
+        auto const path = path_of(name);
         status found{};
-        if (::stat(path_of(name).c_str(), &found) != 0) refuse("find", name, errno);
+        if (::stat(path.c_str(), &found) != 0) refuse({"find", path});
         if (!S_ISREG(found.st_mode))
-            detail::fail<storage_error>(who, ": '", root_, name, "' is a folder or a device, not a file");
+            detail::fail<storage_error>(who, ": '", path, "' is a folder or a device, not a file");
         return describe(std::string(name), found);
     }
 
@@ -57,50 +58,33 @@ public:
         if (out.empty() || offset > std::uint64_t{std::numeric_limits<off_t>::max()} - out.size())
             return detail::require_within(name, stat(name).size, offset, out.size(), who);
         // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-        descriptor const file{::open(path_of(name).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-        if (file.number < 0) refuse("open", name, errno);
+        detail::os::file const file(path_of(name), O_RDONLY | O_NONBLOCK, refuse);
         // Asks for a block all at once. The kernel's own read-ahead starts small and runs on past the block's end.
         if (out.size() >= std::size_t{256} << 10)
-            ::posix_fadvise(file.number, static_cast<off_t>(offset), static_cast<off_t>(out.size()),
+            ::posix_fadvise(file.number(), static_cast<off_t>(offset), static_cast<off_t>(out.size()),
                             POSIX_FADV_WILLNEED);
-        for (std::size_t done = 0; done < out.size();) {
-            auto const got = ::pread(file.number, &out[done], out.size() - done, static_cast<off_t>(offset + done));
-            if (got < 0 && errno != EINTR) refuse("read", name, errno);
-            if (got == 0) {
-                auto const size = std::min<std::uint64_t>(stat(name).size, offset + done);
-                detail::require_within(name, size, offset, out.size(), who);
-            }
-            if (got > 0) done += static_cast<std::size_t>(got);
-        }
+        if (std::size_t const got = file.read_at(offset, out); got < out.size())
+            detail::require_within(name, std::min(file.size(), offset + got), offset, out.size(), who);
     }
 
     std::filesystem::path root() const { return std::filesystem::path(root_).parent_path(); }
 
 private:
-    using status = struct ::stat;
-    struct identity {
-        dev_t device;
-        ino_t inode;
-    };
+    using status = detail::os::file::status_type;
+    using identity = std::pair<dev_t, ino_t>;
     static constexpr std::string_view who = "local_storage";
-
-    struct descriptor {
-        int number;
-        ~descriptor() {
-            if (number >= 0) ::close(number);
-        }
-    };
 
     std::string path_of(std::string_view name) const {
         detail::require_file_name(name, who);
-        return root_ + std::string(name);
+        std::string path;
+        path.reserve(root_.size() + name.size());
+        path.append(root_).append(name);
+        return path;
     }
 
-    [[noreturn]] void refuse(std::string_view action, std::string_view name, int code) const {
-        auto const text =
-            detail::message(who, ": cannot ", action, " '", root_, name, "': ", std::generic_category().message(code));
-        if (code == ENOENT || code == ENOTDIR) throw missing_file_error(text);
-        throw storage_error(text);
+    [[noreturn]] static void refuse(detail::os::failure const& failed) {
+        if (detail::os::is_absence(failed.code)) detail::fail<missing_file_error>(who, ": ", failed.text());
+        detail::fail<storage_error>(who, ": ", failed.text());
     }
 
     static file_info describe(std::string name, status const& found) {
@@ -110,23 +94,22 @@ private:
         return {std::move(name), static_cast<std::uint64_t>(found.st_size), static_cast<std::int64_t>(time)};
     }
 
-    /// What cannot be reached is data that went missing, unless it `is_aside`: hidden, as editors' locks and other
-    /// users' wastebaskets are, or the `lost+found` at the top of a disk.
-    void walk(std::string const& prefix, bool is_aside, std::vector<identity>& ancestors,
+    /// What cannot be reached is data that went missing, unless it `is_optional`: hidden, as editors' locks and other
+    /// users' trash folders are, or the `lost+found` at the top of a disk.
+    void walk(std::string const& prefix, bool is_optional, std::vector<identity>& ancestors,
               std::vector<file_info>& files) const {
         auto const is_unreachable = [](int code) { return code == ENOENT || code == EACCES || code == ELOOP; };
         auto const close = [](DIR* open) { ::closedir(open); };
-        std::unique_ptr<DIR, decltype(close)> const folder(::opendir((root_ + prefix).c_str()), close);
-        if (!folder && is_aside && is_unreachable(errno)) return;
+        auto const path = root_ + prefix;
+        std::unique_ptr<DIR, decltype(close)> const folder(::opendir(path.c_str()), close);
+        if (!folder && is_optional && is_unreachable(errno)) return;
         status found{};
-        if (!folder || ::fstat(::dirfd(folder.get()), &found) != 0) refuse("list", prefix, errno);
-        for (identity const& above : ancestors) {
-            if (above.device != found.st_dev || above.inode != found.st_ino) continue;
-            if (is_aside) return;
-            detail::fail<storage_error>(who, ": '", root_, prefix,
-                                        "' links to a folder that holds it; remove the link");
+        if (!folder || ::fstat(::dirfd(folder.get()), &found) != 0) refuse({"list", path});
+        if (std::ranges::count(ancestors, identity(found.st_dev, found.st_ino)) != 0) {
+            if (is_optional) return;
+            detail::fail<storage_error>(who, ": '", path, "' links to a folder that holds it; remove the link");
         }
-        ancestors.push_back({found.st_dev, found.st_ino});
+        ancestors.emplace_back(found.st_dev, found.st_ino);
         while (true) {
             errno = 0;
             dirent const* const entry = ::readdir(folder.get());
@@ -134,19 +117,19 @@ private:
             std::string_view const leaf = entry->d_name;
             if (leaf == "." || leaf == "..") continue;
             std::string name = prefix + std::string(leaf);
-            bool const is_leaf_aside = is_aside || leaf.starts_with('.') || leaf == "lost+found";
+            bool const is_leaf_optional = is_optional || leaf.starts_with('.') || leaf == "lost+found";
             if (::fstatat(::dirfd(folder.get()), entry->d_name, &found, 0) != 0) {
                 int const code = errno;
-                if (is_leaf_aside && is_unreachable(code)) continue;
+                if (is_leaf_optional && is_unreachable(code)) continue;
                 bool const is_link = ::fstatat(::dirfd(folder.get()), entry->d_name, &found, AT_SYMLINK_NOFOLLOW) == 0;
-                if (code != ENOENT || is_link) refuse("follow", name, code);
+                if (code != ENOENT || is_link) refuse({"follow", root_ + name, code});
             } else if (S_ISDIR(found.st_mode)) {
-                walk(name + '/', is_leaf_aside, ancestors, files);
+                walk(name + '/', is_leaf_optional, ancestors, files);
             } else if (S_ISREG(found.st_mode)) {
                 files.push_back(describe(std::move(name), found));
             }
         }
-        if (errno != 0) refuse("list", prefix, errno);
+        if (errno != 0) refuse({"list", path});
         ancestors.pop_back();
     }
 

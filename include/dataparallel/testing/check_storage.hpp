@@ -1,15 +1,16 @@
 #pragma once
 
 #include <dataparallel/core/detail/digest.hpp>
+#include <dataparallel/os/thread_pool.hpp>
 #include <dataparallel/storage/any_storage.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <latch>
 #include <map>
 #include <string>
-#include <thread>
 #include <vector>
 
 namespace dataparallel {
@@ -118,18 +119,19 @@ private:
 
     void threads() const {
         std::array<std::string, 4> faults;
-        std::vector<std::thread> readers;
-        readers.reserve(faults.size());
+        std::latch running(faults.size());
+        os::thread_pool readers(faults.size(), "check_storage", faults.size());
         for (std::size_t k = 0; k < faults.size(); ++k)
-            readers.emplace_back([&, k] {
+            readers.post([&, k](std::size_t) {
                 try {
                     for (std::size_t turn = 0; turn < 8; ++turn)
                         if (!reads_rightly("d/e/large", (turn * 4 + k) * 70'001, 90'000)) faults[k] = "wrong bytes";
                 } catch (std::exception const& failure) {
                     faults[k] = failure.what();
                 }
+                running.count_down();
             });
-        for (auto& reader : readers) reader.join();
+        running.wait();
         for (auto const& fault : faults) expect(fault.empty(), "reads from several threads fail: ", fault);
     }
 

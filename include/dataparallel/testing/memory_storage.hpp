@@ -54,7 +54,7 @@ public:
         state_->files.erase(find(name));
     }
 
-    /// Makes the next `times` reads of `name` throw `storage_error`; 0 mends it.
+    /// Makes the next `times` reads of `name` throw `storage_error`; 0 ends the failures.
     void fail_reads(std::string_view name, count times = no_limit) {
         std::scoped_lock const lock(state_->mutex);
         find(name)->second.faults = times;

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -41,15 +42,12 @@ inline std::string folder_prefix(std::string_view folder, std::string_view who) 
 /// Ignores the case of ASCII letters.
 inline bool has_suffix(std::string_view name, std::string_view suffix) {
     auto const lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter + 32 : letter; };
-    auto const same = [lower](char left, char right) { return lower(left) == lower(right); };
-    return name.size() >= suffix.size() && std::equal(suffix.begin(), suffix.end(), name.end() - suffix.size(), same);
+    return name.size() >= suffix.size() &&
+           std::ranges::equal(name.substr(name.size() - suffix.size()), suffix, {}, lower, lower);
 }
 
 /// By bytes, whatever the locale.
-template <class Files>
-void sort_by_name(Files& files) {
-    std::ranges::sort(files, {}, &file_info::name);
-}
+inline void sort_by_name(std::vector<file_info>& files) { std::ranges::sort(files, {}, &file_info::name); }
 
 inline void require_within(std::string_view name, std::uint64_t size, std::uint64_t offset, std::uint64_t length,
                            std::string_view who) {
