@@ -5,7 +5,7 @@ TEST_CASE("the vector kernel gives xxHash's value at any alignment") {
     for (std::size_t shift = 0; shift < 70; ++shift) {
         auto const bytes = shift == 0 ? std::string(peer::block_size, '\xff') : noise(peer::block_size + shift, shift);
         auto const block = bytes_of(bytes).subspan(shift);
-        REQUIRE(peer::hash_block(block) == dp::detail::checksum_of(block));
+        REQUIRE(peer::hash_block(block) == XXH3_64bits(block.data(), block.size()));
     }
 }
 

@@ -138,17 +138,24 @@ TEST_CASE("a damaged file is noticed by every path, and fetched anew") {
     for (auto const& rank : job.ranks) CHECK((read_whole(*rank, name) == content));
 }
 
+TEST_CASE("an object's file that cannot be opened is named with its folder") {
+    namespace peer = dp::detail::peer;
+    scratch_folder const scratch;
+    auto const folder = peer::open_file(scratch / "", O_PATH | O_DIRECTORY);
+    CHECK_THROWS_WITH(peer::object_reader(folder, 0xab, 1), says(scratch / "00000000000000ab.object"));
+}
+
 TEST_CASE("always_verify catches a disk that changes bytes and no time") {
     cluster job;
     job.source.write("a", "abc");
     job.start({0, 0}, {.capacity = 3, .always_verify = true});
     read_whole(job[0], "a");
     // Only the first store through a mapping touches the file's times.
-    dp::detail::peer::file const cached(job.object_files(0).at(0), O_RDWR);
+    auto const cached = dp::detail::peer::open_file(job.object_files(0).at(0), O_RDWR);
     auto* const bytes = static_cast<char*>(::mmap(nullptr, 1, PROT_WRITE, MAP_SHARED, cached.number(), 0));
     REQUIRE(static_cast<void*>(bytes) != MAP_FAILED);
     bytes[0] = 'a';
-    cached.backdate();
+    dp::detail::peer::backdate(cached);
     auto const& serving = job[job[0].serving_rank()];
     CHECK(read_whole(serving, "a") == "abc");
     bytes[0] = 'X';

@@ -66,7 +66,7 @@ TEST_CASE("no rank hits a copy that was announced anew, or published over") {
     for (auto const& rank : job.ranks) CHECK_THROWS_AS(rank->stat(name), dp::missing_file_error);
 }
 
-TEST_CASE("hits are right while copies are evicted and their cards reused") {
+TEST_CASE("hits are right while copies are evicted and their slots reused") {
     cluster job;
     data_set const data{12, 3000};
     data.write_to(job.source);
@@ -82,7 +82,7 @@ TEST_CASE("hits are right while copies are evicted and their cards reused") {
     CHECK(job[job[0].serving_rank()].stats().damaged == 0);
 }
 
-TEST_CASE("a copy is not evicted while another rank reads it by its card") {
+TEST_CASE("a copy is not evicted while another rank reads it by its slot") {
     namespace peer = dp::detail::peer;
     scratch_folder const scratch;
     peer::context shared({.capacity = 3, .timeout = 10ms});
@@ -101,20 +101,20 @@ TEST_CASE("a copy is not evicted while another rank reads it by its card") {
     CHECK_FALSE(other.find("a"));
 }
 
-TEST_CASE("a table that is full or absent finds only what it lists, and reuses its cards") {
+TEST_CASE("a table that is full or absent finds only what it lists, and reuses its slots") {
     namespace peer = dp::detail::peer;
     bool const absent = GENERATE(false, true);
     peer::hit_table table;
     absent ? table.attach(-1, 1) : void(table.create(1));
-    std::vector<peer::hit_table::card_ptr> cards(70'000);
+    std::vector<peer::hit_table::slot_ptr> slots(70'000);
     for (std::string const prefix : {"first", "second"}) {
         std::size_t found = 0;
-        for (std::size_t at = 0; at < cards.size(); ++at) {
-            cards[at].reset();
-            cards[at] = table.add({{.size = at}, prefix + std::to_string(at)});
-            cards[at]->stamp = at + 1;
+        for (std::size_t at = 0; at < slots.size(); ++at) {
+            slots[at].reset();
+            slots[at] = table.add({{.size = at}, prefix + std::to_string(at)});
+            slots[at]->stamp = at + 1;
         }
-        for (std::size_t at = 0; at < cards.size(); ++at)
+        for (std::size_t at = 0; at < slots.size(); ++at)
             if (auto const hit = table.find(prefix + std::to_string(at)); hit && hit->size == at) ++found;
         CHECK(found == (absent ? 0 : 65'535));
     }

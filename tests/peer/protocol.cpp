@@ -25,7 +25,7 @@ struct lone_server {
     peer::job_token token{1, 2};
     peer::context shared;
     peer::context patient{{.timeout = 60s}};
-    peer::origin from{shared, source};
+    peer::source_reader from{shared, source};
     peer::hit_table table;
     peer::node node{shared, from, table, (scratch / "").string(), 0, 0};
     peer::server server{shared, node, any_loopback_port.address(), token};
@@ -169,7 +169,7 @@ TEST_CASE("a holder that dies, stalls or garbles in mid-transfer: the right byte
     peer::asio::io_context io;
     peer::tcp::acceptor listener(io, any_loopback_port);
     scratch_folder const scratch;
-    peer::roster const job{.nodes = {{.endpoint = listener.local_endpoint()}}, .mine = 1, .folder = scratch.path()};
+    peer::job_layout const job{.nodes = {{.endpoint = listener.local_endpoint()}}, .mine = 1, .folder = scratch.path()};
     std::thread holder([&] {
         peer::net_error ended;
         auto socket = listener.accept(ended);
@@ -186,9 +186,9 @@ TEST_CASE("a holder that dies, stalls or garbles in mid-transfer: the right byte
     });
 
     peer::context shared({.timeout = 500ms});
-    peer::origin from(shared, source);
-    peer::network net(shared, job);
-    peer::catalog const published(job, net, nullptr);
+    peer::source_reader from(shared, source);
+    peer::network net(shared, job, nullptr);
+    peer::catalog const published(job, net);
     peer::hit_table const table;
     std::string got(content.size(), '\0');
     CHECK_NOTHROW(

@@ -2,7 +2,7 @@
 
 // Needs Boost.Asio and xxHash: link dataparallel::peer. Not in the umbrella header.
 
-#include <dataparallel/peer/detail/engine.hpp>
+#include <dataparallel/peer/detail/shared_cache.hpp>
 #include <dataparallel/peer/options.hpp>
 
 namespace dataparallel {
@@ -31,28 +31,28 @@ public:
         std::string root;
         if constexpr (requires { std::filesystem::path(source.root()); })
             root = (std::filesystem::path(source.root()) / "").lexically_normal().string();
-        engine_ =
-            std::make_shared<detail::peer::engine>(std::move(comm), std::forward<S>(source), root, std::move(options));
+        cache_ = std::make_shared<detail::peer::shared_cache>(std::move(comm), std::forward<S>(source), root,
+                                                              std::move(options));
     }
 
     /// The source's files and the published objects, sorted by name. With a decoder, learning their sizes decodes them.
     std::vector<file_info> list(std::string_view folder) const {
-        return engine_->use([&](parts& my) { return my.list(folder); });
+        return cache_->use([&](parts& my) { return my.list(folder); });
     }
 
     file_info stat(std::string_view name) const {
-        return engine_->use([&](parts& my) { return my.objects.stat(checked(name)); });
+        return cache_->use([&](parts& my) { return my.objects.stat(checked(name)); });
     }
 
     /// The first read of any part of a file fetches all of it, if its home has room.
     void read(std::string_view name, std::uint64_t offset, std::span<std::byte> out) const {
-        engine_->use([&](parts& my) { my.objects.read(checked(name), offset, out); });
+        cache_->use([&](parts& my) { my.objects.read(checked(name), offset, out); });
     }
 
     /// Fetches an object if its home has room, and keeps it there while the result lives.
     cache_hold hold(std::string_view name) const {
         using detail::peer::kind;
-        auto const tell_home = [weak = std::weak_ptr(engine_), object = checked(name)](kind what) {
+        auto const tell_home = [weak = std::weak_ptr(cache_), object = checked(name)](kind what) {
             auto const open = weak.lock();
             return open && open->use([&](parts& my) {
                 return my.published.try_ask(open->job().home_of(object), {{.kind = what}, object}).has_value();
@@ -75,7 +75,7 @@ public:
     /// the same `key` too. Throws `cache_error` if they do not fit, if the source has that name, or if the name's home
     /// or the holder of an earlier version is silent.
     void publish(std::string_view name, std::span<std::byte const> bytes, publish_options const& options = {}) const {
-        engine_->use([&](parts& my) {
+        cache_->use([&](parts& my) {
             auto const put = [&my, object = checked(name),
                               durable = options.fsync](std::span<std::byte const> content) {
                 my.require_not_in_source(object);
@@ -90,13 +90,13 @@ public:
 
     /// Publishes a file that this rank has finished writing into the source. Only the notice travels.
     void announce(std::string_view name) const {
-        engine_->use([&](parts& my) { my.published.announce(examine(my.from, checked(name))); });
+        cache_->use([&](parts& my) { my.published.announce(examine(my.from, checked(name))); });
     }
 
     /// Removes a published object, or the notice of an announced one. Returns whether there was one.
     /// Throws `cache_error` if its holder cannot be reached.
     bool withdraw(std::string_view name) const {
-        return engine_->use([&](parts& my) {
+        return cache_->use([&](parts& my) {
             my.publisher.wait();
             return my.published.withdraw(checked(name));
         });
@@ -104,15 +104,16 @@ public:
 
     /// Waits for this rank's background publishes, and throws the first failure among them.
     void flush() const {
-        engine_->use([](parts& my) { my.publisher.flush(); });
+        cache_->use([](parts& my) { my.publisher.flush(); });
     }
 
     /// Empty unless a rank has published or announced the name.
     std::optional<publication> find(std::string_view name) const {
-        auto const notice = engine_->use([&](parts& my) { return my.published.locate(checked(name)); });
+        auto const notice = cache_->use([&](parts& my) { return my.published.locate(checked(name)); });
         if (!notice) return std::nullopt;
         bool const in_source = notice->has(detail::peer::flag::from_source);
-        return publication{static_cast<int>(notice->rank), notice->size, in_source, !in_source && notice->turn == 0};
+        return publication{static_cast<int>(notice->rank), notice->size, in_source,
+                           !in_source && notice->sequence == 0};
     }
 
     /// Throws `cache_error` if no rank of this job has published or announced the name in time.
@@ -142,19 +143,19 @@ public:
     std::uint16_t port() const { return job().nodes[job().mine].endpoint.port(); }
 
     /// Also after `close`.
-    peer_cache_stats stats() const { return engine_->stats(); }
+    peer_cache_stats stats() const { return cache_->stats(); }
 
     /// Collective. Serves the others until every rank has called it, however long they work. Throws `comm_error` if a
     /// rank is dead or silent. The cache is closed even if this throws.
-    void close() { engine_->close(); }
+    void close() { cache_->close(); }
 
 private:
-    using parts = detail::peer::machinery;
+    using parts = detail::peer::open_cache;
 
     static std::string checked(std::string_view name) { return detail::peer::checked_name(name); }
-    detail::peer::roster const& job() const { return engine_->job(); }
+    detail::peer::job_layout const& job() const { return cache_->job(); }
 
-    std::shared_ptr<detail::peer::engine> engine_;
+    std::shared_ptr<detail::peer::shared_cache> cache_;
 };
 
 } // namespace dataparallel

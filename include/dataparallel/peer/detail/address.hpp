@@ -14,10 +14,8 @@ namespace dataparallel::detail::peer {
 /// Equal for ranks that share a kernel and its namespace of this kind: "net" for the loopback interface, "ipc" for
 /// shared memory. Containers can share a host name without either.
 inline std::uint64_t host_identity(std::string_view space) {
-    std::array<char, 36> boot{};
-    file("/proc/sys/kernel/random/boot_id", O_RDONLY).read(0, std::as_writable_bytes(std::span(boot)));
     std::error_code no_such_namespaces;
-    return digest_of(std::string_view(boot.data(), boot.size()),
+    return digest_of(open_file("/proc/sys/kernel/random/boot_id", O_RDONLY).content(),
                      std::filesystem::read_symlink(message("/proc/self/ns/", space), no_such_namespaces).string());
 }
 

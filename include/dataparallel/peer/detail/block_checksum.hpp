@@ -16,31 +16,43 @@ namespace dataparallel::detail::peer {
 
 inline constexpr std::size_t block_size = 16384;
 
-using block_kernel = std::uint64_t (*)(std::byte const*);
-
-inline std::uint64_t hash_block_plain(std::byte const* block) { return checksum_of(std::span(block, block_size)); }
-
-#if defined(__x86_64__)
+#if defined(__x86_64__) && XXH_VERSION_NUMBER >= 801 // The first that gives out its default secret.
 
 // XXH3 takes rounds of 16 stripes of 64 bytes into 8 lanes, each stripe with its own part of a public secret.
+// The numbers here are those of its specification.
 namespace xxh3 {
 
 using lanes = std::array<std::uint64_t, 8>;
 using four_lanes [[gnu::vector_size(32)]] = std::uint64_t;
 
 inline constexpr std::size_t rounds = block_size / 1024;
-inline constexpr lanes start{XXH_PRIME32_3, XXH_PRIME64_1, XXH_PRIME64_2, XXH_PRIME64_3,
-                             XXH_PRIME64_4, XXH_PRIME32_2, XXH_PRIME64_5, XXH_PRIME32_1};
+inline constexpr std::uint64_t prime32 = 0x9e3779b1;
+inline constexpr std::uint64_t prime64 = 0x9e3779b185ebca87;
+inline constexpr lanes start{0xc2b2ae3d,         prime64,    0xc2b2ae3d27d4eb4f, 0x165667b19e3779f9,
+                             0x85ebca77c2b2ae63, 0x85ebca77, 0x27d4eb2f165667c5, prime32};
 
-inline unsigned char const* scramble_key() { return XXH3_kSecret + 128; }
+struct kernel_setup {
+    kernel_setup() {
+        XXH3_generateSecret_fromSeed(secret.data(), 0);
+        __builtin_cpu_init();
+        has_avx2 = __builtin_cpu_supports("avx2");
+    }
+
+    alignas(64) std::array<unsigned char, 192> secret{};
+    bool has_avx2 = false;
+};
+/// It is made as the program starts, since a fork could catch a function's static half made.
+inline kernel_setup const setup;
+
+inline unsigned char const* scramble_key() { return &setup.secret[128]; }
 inline unsigned char const* stripe_key(std::size_t round, std::size_t stripe) {
-    return XXH3_kSecret + (stripe == 15 && round == rounds - 1 ? 121 : 8 * stripe);
+    return &setup.secret[stripe == 15 && round == rounds - 1 ? 121 : 8 * stripe];
 }
 
 inline std::uint64_t merge(lanes const& sums) {
     lanes keys{};
-    std::memcpy(keys.data(), XXH3_kSecret + 11, sizeof keys);
-    std::uint64_t value = block_size * XXH_PRIME64_1;
+    std::memcpy(keys.data(), &setup.secret[11], sizeof keys);
+    std::uint64_t value = block_size * prime64;
     for (std::size_t lane = 0; lane < sums.size(); lane += 2) {
         auto const product = __uint128_t{sums[lane] ^ keys[lane]} * (sums[lane + 1] ^ keys[lane + 1]);
         value += static_cast<std::uint64_t>(product) ^ static_cast<std::uint64_t>(product >> 64);
@@ -67,7 +79,7 @@ inline std::uint64_t merge(lanes const& sums) {
                 plain += data;
             }
             sum += __builtin_shufflevector(plain, plain, 1, 0, 3, 2);
-            if (round + 1 < rounds) sum = (sum ^ (sum >> 47) ^ load_four(scramble_key() + half)) * XXH_PRIME32_1;
+            if (round + 1 < rounds) sum = (sum ^ (sum >> 47) ^ load_four(scramble_key() + half)) * prime32;
             std::memcpy(&sums[half / 8], &sum, sizeof sum);
         }
     }
@@ -76,20 +88,15 @@ inline std::uint64_t merge(lanes const& sums) {
 
 } // namespace xxh3
 
-#endif
-
-inline block_kernel fastest_block_kernel() {
-#if defined(__x86_64__)
-    __builtin_cpu_init();
-    if (__builtin_cpu_supports("avx2")) return xxh3::hash_avx2;
-#endif
-    return hash_block_plain;
-}
-
 /// `checksum_of(block)`
 inline std::uint64_t hash_block(std::span<std::byte const> block) {
-    static block_kernel const best = fastest_block_kernel();
-    return block.size() == block_size ? best(block.data()) : checksum_of(block);
+    return block.size() == block_size && xxh3::setup.has_avx2 ? xxh3::hash_avx2(block.data()) : checksum_of(block);
 }
+
+#else
+
+inline std::uint64_t hash_block(std::span<std::byte const> block) { return checksum_of(block); }
+
+#endif
 
 } // namespace dataparallel::detail::peer

@@ -7,7 +7,6 @@
 // passed over. The old version goes before its notice does, so that a change that fails can be made again.
 
 #include <dataparallel/peer/detail/network.hpp>
-#include <dataparallel/peer/detail/node.hpp>
 
 #include <optional>
 
@@ -15,17 +14,12 @@ namespace dataparallel::detail::peer {
 
 class catalog {
 public:
-    /// `own` is null unless this rank serves its node.
-    catalog(roster const& job, network& net, node* own) : job_(job), net_(net), own_(own) {}
-
-    /// The node itself, if this rank serves it.
-    node* served_here(std::size_t to) const { return to == job_.mine ? own_ : nullptr; }
+    catalog(job_layout const& job, network& net) : job_(job), net_(net) {}
 
     /// For requests without content. Empty if the node is lost.
     std::optional<frame> try_ask(std::size_t to, frame const& request) const {
         try {
-            node* const here = served_here(to);
-            return here != nullptr ? here->answer(request) : unless_failed(net_.ask(to, request));
+            return unless_failed(net_.ask(to, request));
         } catch (lost_node const&) {
             return std::nullopt;
         }
@@ -49,7 +43,7 @@ public:
 
     void publish(std::string const& name, std::span<std::byte const> bytes, bool durable) const {
         change("publish", name, [&] {
-            auto const earlier = survey(name);
+            auto const earlier = find_versions(name);
             auto const made =
                 put({{.kind = kind::put, .flags = durable ? flag::durable : 0, .size = bytes.size()}, name}, bytes);
             for (auto const& old : earlier.versions) unless_dead([&] { drop(name, old); });
@@ -59,7 +53,7 @@ public:
 
     void announce(file_info const& info) const {
         change("announce", info.name, [&] {
-            auto const earlier = survey(info.name);
+            auto const earlier = find_versions(info.name);
             if (earlier.dead_home) std::rethrow_exception(earlier.dead_home); // Only the home would hear of it.
             for (auto const& old : earlier.versions) unless_dead([&] { drop(info.name, old); });
             post(info.name, {.flags = flag::from_source,
@@ -74,14 +68,14 @@ public:
     bool withdraw(std::string const& name) const {
         return change("withdraw", name, [&] {
             while (true) {
-                auto const found = survey(name);
+                auto const found = find_versions(name);
                 if (found.versions.empty() && found.dead_home) std::rethrow_exception(found.dead_home);
                 if (found.versions.empty()) return false;
                 for (auto const& old : found.versions) drop(name, old);
                 if (found.dead_home) return true;
                 frame const forget({.kind = kind::forget, .stamp = found.versions.front().stamp}, name);
                 // Otherwise another rank has replaced or withdrawn it meanwhile.
-                if (insist(job_.home_of(name), forget).kind == kind::elsewhere) return true;
+                if (ask_even_if_lost(job_.home_of(name), forget).kind == kind::elsewhere) return true;
             }
         });
     }
@@ -133,17 +127,16 @@ private:
         return reply;
     }
 
-    frame insist(std::size_t to, frame const& request) const {
-        node* const here = served_here(to);
-        return here != nullptr ? here->answer(request) : unless_failed(net_.insist(to, request));
+    frame ask_even_if_lost(std::size_t to, frame const& request) const {
+        return unless_failed(net_.ask_even_if_lost(to, request));
     }
 
     /// Finds a name's versions. Throws, before anything has changed, if a node that a change needs is silent.
-    findings survey(std::string const& name) const {
+    findings find_versions(std::string const& name) const {
         findings found;
         auto const inquire = [&](std::size_t to, std::uint64_t flags) {
             return unless_dead([&] {
-                auto const reply = insist(to, {{.kind = kind::locate, .flags = flags}, name});
+                auto const reply = ask_even_if_lost(to, {{.kind = kind::locate, .flags = flags}, name});
                 if (reply.kind == kind::elsewhere) found.versions.push_back(reply);
             });
         };
@@ -151,15 +144,16 @@ private:
         if (found.dead_home) {
             for (std::size_t to = 0; to < job_.nodes.size(); ++to) inquire(to, flag::published_only);
         } else if (!found.versions.empty() && !found.versions.front().has(flag::from_source)) {
-            unless_dead([&] { insist(job_.node_served_by(found.versions.front().rank), net_.greeting()); });
+            unless_dead([&] { ask_even_if_lost(job_.node_served_by(found.versions.front().rank), net_.heartbeat()); });
         }
         return found;
     }
 
     frame put(frame request, std::span<std::byte const> bytes) const {
-        if (own_ != nullptr) return own_->put(request, [&](object_writer& out) { out.append(bytes); });
+        if (node* const here = net_.served_here(job_.mine))
+            return here->put(request, [&](object_writer& out) { out.append(bytes); });
         request.stamp = checksum_of(bytes);
-        return unless_failed(net_.insist(job_.mine, request, [&](link& to, frame& reply) {
+        return unless_failed(net_.ask_even_if_lost(job_.mine, request, [&](link& to, frame& reply) {
             if (reply.kind != kind::done) return;
             to.send(bytes);
             reply = to.receive_reply();
@@ -168,19 +162,18 @@ private:
 
     void drop(std::string const& name, header const& notice) const {
         if (notice.kind == kind::elsewhere && !notice.has(flag::from_source))
-            insist(job_.node_served_by(notice.rank), {{.kind = kind::drop, .stamp = notice.stamp}, name});
+            ask_even_if_lost(job_.node_served_by(notice.rank), {{.kind = kind::drop, .stamp = notice.stamp}, name});
     }
 
-    /// Tells the home. Another rank may have published the name since the survey, and that version goes too.
+    /// Tells the home. Another rank may have published the name since `find_versions`, and that version goes too.
     void post(std::string const& name, header notice) const {
         notice.kind = kind::notice;
-        auto const replaced = insist(job_.home_of(name), {notice, name});
+        auto const replaced = ask_even_if_lost(job_.home_of(name), {notice, name});
         if (replaced.stamp != notice.stamp) unless_dead([&] { drop(name, replaced); });
     }
 
-    roster const& job_;
+    job_layout const& job_;
     network& net_;
-    node* own_;
 };
 
 } // namespace dataparallel::detail::peer

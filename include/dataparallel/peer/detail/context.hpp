@@ -49,14 +49,15 @@ public:
         return stats_;
     }
 
-    /// The time between a node's signs of life.
-    std::chrono::milliseconds beat() const {
+    /// How often a node says that it is busy, and looks for silent ranks.
+    std::chrono::milliseconds tick_interval() const {
         return std::clamp<std::chrono::milliseconds>(options.timeout / 8, std::chrono::milliseconds(1),
                                                      std::chrono::seconds(1));
     }
 
     peer_cache_options const options;
     std::atomic<bool> stopping = false; ///< Ends every wait on a socket.
+    std::size_t threads = 3;            ///< All that this rank needs, for the error if one is refused.
 
 private:
     mutable std::mutex mutex_;

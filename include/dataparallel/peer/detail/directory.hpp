@@ -1,10 +1,10 @@
 #pragma once
 
+#include <dataparallel/core/detail/field_reader.hpp>
+#include <dataparallel/os/file_lock.hpp>
 #include <dataparallel/peer/detail/object_file.hpp>
 
-#include <sys/file.h>
-
-#include <charconv>
+#include <memory>
 #include <optional>
 
 namespace dataparallel::detail::peer {
@@ -33,30 +33,20 @@ inline constexpr std::string_view record_title = "dataparallel peer cache ";
 
 /// A record that is missing or damaged is none, which costs the objects only their homes.
 inline std::optional<node_record> read_record(std::string const& folder) {
-    std::string text;
+    std::string text(256, '\0');
     try {
-        file const in(folder + "node", O_RDONLY);
-        text.resize(std::min<std::uint64_t>(in.size(), 256));
-        in.read(0, std::as_writable_bytes(std::span(text)));
+        text.resize(open_file(folder + "node", O_RDONLY).read_at(0, std::as_writable_bytes(std::span(text))));
     } catch (damage_error const&) {
         return std::nullopt;
     }
-    std::string_view rest = text;
-    auto const take = [&rest](std::string_view label, std::uint64_t& value, int base) {
-        if (!rest.starts_with(label)) return false;
-        auto const [end, failure] = std::from_chars(rest.data() + label.size(), rest.data() + rest.size(), value, base);
-        rest.remove_prefix(static_cast<std::size_t>(end - rest.data()));
-        return failure == std::errc();
-    };
-    std::uint64_t version = 0;
-    if (!take(record_title, version, 10)) return std::nullopt;
-    if (version > format_version)
+    field_reader fields(text);
+    fields.expect(record_title);
+    if (std::uint64_t const version = fields.number(); fields && version > format_version)
         fail<cache_error>("peer_cache: '", folder, "' has format version ", version, " but this library reads version ",
                           format_version, "; upgrade it, or use another directory");
-    node_record record;
-    if (take("\nid ", record.id, 16) && take("\njob ", record.job, 16) && take("\nrank ", record.rank, 10))
-        return record;
-    return std::nullopt;
+    fields.expect("\nid ");
+    node_record const record{fields.number("\njob ", 16), fields.number("\nrank ", 16), fields.number()};
+    return fields ? std::optional(record) : std::nullopt;
 }
 
 /// Writes in place, so that a full disk does not stop a job that reuses the folder.
@@ -65,30 +55,22 @@ inline void write_record(std::string const& folder, node_record const& record) {
                         "\nrank ", record.rank);
     text.resize(95, ' ');
     text += '\n';
-    file const out(folder + "node", O_WRONLY | O_CREAT);
-    out.write(std::as_bytes(std::span(text)));
+    auto const out = open_file(folder + "node", O_WRONLY | O_CREAT);
+    out.write(text);
     out.sync();
 }
 
-/// The rank that gets the lock serves the folder. It is `flock`, since Boost's file lock belongs to a whole process,
-/// and ranks may be threads.
-class folder_lock {
-public:
-    explicit folder_lock(std::string const& folder)
-        : file_(folder + "lock", O_RDWR | O_CREAT), held_(::flock(file_.number(), LOCK_EX | LOCK_NB) == 0) {
-        if (!held_ && errno != EWOULDBLOCK) file_.refuse("lock", errno);
-    }
-    folder_lock(folder_lock const&) = delete;
-    folder_lock& operator=(folder_lock const&) = delete;
-    /// Closing alone would leave the lock with a forked child.
-    ~folder_lock() { ::flock(file_.number(), LOCK_UN); }
-
-    bool held() const { return held_; }
-
-private:
-    file file_;
-    bool held_;
-};
+/// The rank that gets the lock serves the folder. Null for the others.
+inline std::unique_ptr<os::file_lock> lock_folder(std::string const& folder) {
+    auto lock =
+        std::make_unique<os::file_lock>(folder + "lock", O_RDWR | O_CREAT | plain_file, report_disk, owner_only);
+    if (!lock->opened()) lock->opened().refuse("create");
+    auto const result = lock->try_lock();
+    if (result == os::lock_result::unsupported)
+        fail<cache_error>("peer_cache: the file system of '", folder, "' has no locks; set directory to a folder on ",
+                          "this node's own disk");
+    return result == os::lock_result::taken ? std::move(lock) : nullptr;
+}
 
 /// The intact objects of a folder. Removes damaged and unfinished ones, and no file that is not named as ours are.
 inline std::vector<object> scan_folder(std::string const& folder, context& shared) {

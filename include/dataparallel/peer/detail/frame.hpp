@@ -14,9 +14,9 @@ inline constexpr std::uint64_t max_reply_text = std::uint64_t{1} << 20;
 
 enum class kind : std::uint64_t {
     // Requests. The text is an object's name.
-    attend,  ///< `rank` is alive. The reply is `done`, or `unknown` with a silent `rank` once no other works.
-    read,    ///< `length` bytes at `offset`; with length 0, only the size and the time.
-    recheck, ///< That range of `stamp` arrived damaged.
+    heartbeat, ///< `rank` is alive. The reply is `done`, or `unknown` with a silent `rank` once no other works.
+    read,      ///< `length` bytes at `offset`; with length 0, only the size and the time.
+    recheck,   ///< That range of `stamp` arrived damaged.
     hold,
     release,
     put,    ///< Publishes `size` bytes whose checksum is `stamp`. They follow once the node has said `done`.
@@ -47,7 +47,7 @@ inline constexpr std::uint64_t in_collective = 32;
 
 struct header {
     job_token token = {}; ///< In requests only.
-    peer::kind kind = kind::attend;
+    peer::kind kind = kind::heartbeat;
     std::uint64_t flags = 0;
     std::uint64_t offset = 0;
     std::uint64_t length = 0;
@@ -55,8 +55,8 @@ struct header {
     std::int64_t modified = 0;
     std::uint64_t stamp = 0;
     std::uint64_t rank = 0;
-    std::uint64_t seal = 0;
-    std::uint64_t turn = 0; ///< As in `object`.
+    std::uint64_t verified_as = 0; ///< As in `slot`.
+    std::uint64_t sequence = 0;    ///< As in `object`.
     std::uint64_t text_size = 0;
     std::uint64_t sum = 0;
 

@@ -4,7 +4,7 @@
 #include <dataparallel/comm/guards.hpp>
 #include <dataparallel/peer/detail/address.hpp>
 #include <dataparallel/peer/detail/directory.hpp>
-#include <dataparallel/peer/detail/roster.hpp>
+#include <dataparallel/peer/detail/job_layout.hpp>
 #include <dataparallel/peer/detail/server.hpp>
 
 namespace dataparallel::detail::peer {
@@ -13,7 +13,8 @@ namespace dataparallel::detail::peer {
 class membership {
 public:
     /// Collective. `root` tells sources apart, where the storage has one.
-    membership(any_communicator& comm, context& shared, origin& from, std::string const& root) : shared_(shared) {
+    membership(any_communicator& comm, context& shared, source_reader& from, std::string const& root)
+        : shared_(shared) {
         auto const& options = shared.options;
         run_together(comm, [&] { check(options); });
         check_agreement(comm, std::pair(options.key, from.decodes()), "the peer cache's key and whether it decodes");
@@ -27,6 +28,7 @@ public:
         job_.token = {secrets[0], secrets[1]};
         auto const neighbours = find_nodes(comm, secrets[2]);
         share_table(comm);
+        if (lock_) shared.threads += 2 * options.max_transfers.value() + 1;
 
         without_deadline const scanning_takes_time(comm);
         run_together(comm, [&] {
@@ -40,7 +42,7 @@ public:
         share_notices(comm);
     }
 
-    roster const& job() const { return job_; }
+    job_layout const& job() const { return job_; }
     hit_table const& table() const { return table_; }
     node* own_node() const { return node_.get(); }
 
@@ -50,8 +52,8 @@ private:
     std::vector<std::uint64_t> find_nodes(any_communicator& comm, std::uint64_t job) {
         run_together(comm, [&] {
             job_.folder = make_folder(shared_.options.directory);
-            lock_ = std::make_unique<folder_lock>(job_.folder);
-            if (!lock_->held()) return;
+            lock_ = lock_folder(job_.folder);
+            if (!lock_) return;
             auto const earlier = read_record(job_.folder);
             write_record(job_.folder,
                          {earlier ? earlier->id : random_word(), job, static_cast<std::uint64_t>(job_.rank)});
@@ -94,7 +96,7 @@ private:
         if (serving != job_.rank && host == mine.first) table_.attach(id, capacity);
     }
 
-    void open_node(origin& from, std::uint64_t key) {
+    void open_node(source_reader& from, std::uint64_t key) {
         node_ = std::make_unique<node>(shared_, from, table_, job_.folder, key, job_.rank);
         node_->store().adopt(scan_folder(job_.folder, shared_), key,
                              [&](object const& what) { return job_.home_of(what.name) == job_.mine; });
@@ -132,8 +134,8 @@ private:
     }
 
     context& shared_;
-    roster job_;
-    std::unique_ptr<folder_lock> lock_;
+    job_layout job_;
+    std::unique_ptr<os::file_lock> lock_;
     hit_table table_;
     std::unique_ptr<node> node_;
     std::unique_ptr<server> server_;

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <dataparallel/peer/detail/roster.hpp>
-
-#include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
+#include <dataparallel/os/thread_pool.hpp>
+#include <dataparallel/peer/detail/job_layout.hpp>
+#include <dataparallel/peer/detail/node.hpp>
 
 #include <list>
 
@@ -26,15 +25,20 @@ public:
     /// Takes a reply and whatever follows it.
     using receiver = std::function<void(link&, frame&)>;
 
-    network(context& shared, roster const& job) : shared_(shared), job_(job), health_(job.nodes.size()) {}
+    /// `own` is null unless this rank serves its node.
+    network(context& shared, job_layout const& job, node* own)
+        : shared_(shared), job_(job), own_(own), health_(job.nodes.size()), prober_(1, "peer_cache", shared.threads) {}
+
+    /// The node itself, if this rank serves it. The calls below then use no connection, and move no content.
+    node* served_here(std::size_t to) const { return to == job_.mine ? own_ : nullptr; }
 
     frame ask(std::size_t to, frame const& request, receiver const& rest = {}) {
         throw_if_lost(to);
-        return insist(to, request, rest);
+        return ask_even_if_lost(to, request, rest);
     }
 
     /// Tries even a lost node, for what cannot be done without it.
-    frame insist(std::size_t to, frame const& request, receiver const& rest = {}) {
+    frame ask_even_if_lost(std::size_t to, frame const& request, receiver const& rest = {}) {
         try {
             return call(to, request, rest);
         } catch (link_refused const& problem) {
@@ -46,6 +50,7 @@ public:
 
     /// Throws `link_error`, and does not count the node as lost.
     frame call(std::size_t to, frame const& request, receiver const& rest = {}) {
+        if (node* const here = served_here(to)) return here->answer(request);
         auto connection = take_idle(to);
         // A connection may have been closed to make room, even a new one while the node is crowded.
         for (int tries_left = 3;; --tries_left) {
@@ -60,7 +65,7 @@ public:
     }
 
     /// A request that only shows that this rank is alive.
-    header greeting() const { return {.kind = kind::attend, .rank = static_cast<std::uint64_t>(job_.rank)}; }
+    header heartbeat() const { return {.kind = kind::heartbeat, .rank = static_cast<std::uint64_t>(job_.rank)}; }
 
 private:
     struct health {
@@ -89,7 +94,7 @@ private:
         if (state.trouble.empty()) return;
         if (clock::now() >= state.next_probe) {
             state.next_probe = clock::time_point::max();
-            asio::post(prober_, [this, to] { probe(to); });
+            prober_.post([this, to](std::size_t) { probe(to); });
         }
         throw lost_node(state.trouble);
     }
@@ -118,7 +123,7 @@ private:
 
     void probe(std::size_t to) {
         try {
-            exchange(to, nullptr, greeting(), {});
+            exchange(to, nullptr, heartbeat(), {});
             std::scoped_lock const lock(mutex_);
             health_[to].trouble.clear();
         } catch (std::exception const&) {
@@ -128,12 +133,13 @@ private:
     }
 
     context& shared_;
-    roster const& job_;
+    job_layout const& job_;
+    node* own_;
     asio::io_context io_; // Sockets need one, but nothing runs it.
     mutable std::mutex mutex_;
     std::vector<health> health_;
     std::list<idle_link> idle_; // The most recently used first.
-    asio::thread_pool prober_{1};
+    os::thread_pool prober_;
 };
 
 } // namespace dataparallel::detail::peer

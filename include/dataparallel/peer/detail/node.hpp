@@ -1,9 +1,9 @@
 #pragma once
 
 #include <dataparallel/comm/detail/archive.hpp>
-#include <dataparallel/peer/detail/attendance.hpp>
 #include <dataparallel/peer/detail/object_store.hpp>
-#include <dataparallel/peer/detail/origin.hpp>
+#include <dataparallel/peer/detail/rank_states.hpp>
+#include <dataparallel/peer/detail/source_reader.hpp>
 
 namespace dataparallel::detail::peer {
 
@@ -21,16 +21,16 @@ struct opened {
 /// A node's answers, apart from how they travel. One rank of each node has one, and any thread may call it.
 class node {
 public:
-    node(context& shared, origin& from, hit_table& table, std::string folder, std::uint64_t key, int rank)
+    node(context& shared, source_reader& from, hit_table& table, std::string folder, std::uint64_t key, int rank)
         : shared_(shared),
-          origin_(from),
+          source_(from),
           store_(shared, table, std::move(folder)),
           key_(key),
           rank_(static_cast<std::uint64_t>(rank)),
           ranks_(rank_, shared.options.timeout) {}
 
     object_store& store() { return store_; }
-    attendance& ranks() { return ranks_; }
+    rank_states& ranks() { return ranks_; }
 
     /// Whether the answer may have to wait for the source or the disk, and should not hold up those that need not.
     bool is_slow(frame const& request) {
@@ -42,7 +42,7 @@ public:
 
     /// The answer to a request that needs neither the disk nor the source, and has no bytes to send.
     std::optional<frame> answer_at_once(frame const& request) {
-        if (request.kind == kind::attend) return answer(request);
+        if (request.kind == kind::heartbeat) return answer(request);
         if (request.kind != kind::read || (request.length != 0 && !request.has(flag::direct))) return std::nullopt;
         auto const found = open_known(request);
         return found ? std::optional(counted(*found, request).reply) : std::nullopt;
@@ -63,7 +63,7 @@ public:
     /// Every request but `read` and `put`.
     frame answer(frame const& request) {
         switch (request.kind) {
-        case kind::attend: return ranks_.answer(request);
+        case kind::heartbeat: return ranks_.answer(request);
         case kind::recheck: recheck(request); break;
         case kind::hold: store_.hold(request.text); break;
         case kind::release: store_.release(request.text); break;
@@ -91,7 +91,7 @@ private:
     /// What a home knows of a published or announced name.
     struct notices {
         header latest{.kind = kind::unknown};
-        std::map<std::uint64_t, std::uint64_t> turns; ///< The last that was heard of from each holder.
+        std::map<std::uint64_t, std::uint64_t> sequences; ///< The last that was heard of from each holder.
     };
 
     header notice_for(object const& what) const {
@@ -100,7 +100,7 @@ private:
                 .modified = what.modified,
                 .stamp = what.stamp,
                 .rank = rank_,
-                .turn = what.turn};
+                .sequence = what.sequence};
     }
 
     static opened open_stored(object_ref what) {
@@ -112,7 +112,7 @@ private:
         if (!found.stored || !carries_bytes(request, found.stored->size)) return found;
         auto const note = store_.note_read(*found.stored);
         if (note.is_first) found.reply.flags |= flag::from_source;
-        found.reply.seal = note.seal;
+        found.reply.verified_as = note.verified_as;
         return found;
     }
 
@@ -148,31 +148,31 @@ private:
 
     /// Fills nothing. Empty if only decoding can tell.
     std::optional<opened> open_for_size(std::string const& name) {
-        std::uint64_t const doubts = store_.doubts();
-        auto const info = examine(origin_, name);
-        if (auto kept = store_.confirm(copy_of(info), doubts)) return open_stored(std::move(kept));
-        auto const size = origin_.known_size(info);
+        std::uint64_t const invalidations = store_.invalidations();
+        auto const info = examine(source_, name);
+        if (auto kept = store_.confirm(copy_of(info), invalidations)) return open_stored(std::move(kept));
+        auto const size = source_.known_size(info);
         if (!size) return std::nullopt;
         return opened{.reply = header{.kind = kind::passed, .size = *size, .modified = info.modified}};
     }
 
     fetched fetch(frame const& request) {
-        std::uint64_t const doubts = store_.doubts();
+        std::uint64_t const invalidations = store_.invalidations();
         if (auto kept = store_.find(request.text)) return {{}, std::move(kept), nullptr};
-        fetched result{examine(origin_, request.text), nullptr, nullptr};
+        fetched result{examine(source_, request.text), nullptr, nullptr};
         auto const& info = result.info;
         object what = copy_of(info);
-        result.stored = store_.confirm(what, doubts);
+        result.stored = store_.confirm(what, invalidations);
         if (result.stored) return result;
-        if (origin_.decodes()) {
-            result.decoded = origin_.decoded(info, request.length);
+        if (source_.decodes()) {
+            result.decoded = source_.decoded(info, request.length);
             what.size = result.decoded->size();
-            result.stored = store_.keep_copy(std::move(what), request.length, doubts,
+            result.stored = store_.keep_copy(std::move(what), request.length, invalidations,
                                              [&](object_writer& out) { out.append(*result.decoded); });
-            if (result.stored) origin_.forget(result.decoded);
+            if (result.stored) source_.forget(result.decoded);
         } else if (carries_bytes(request, info.size)) {
-            result.stored =
-                store_.keep_copy(std::move(what), request.length, doubts, [&](object_writer& out) { copy(info, out); });
+            result.stored = store_.keep_copy(std::move(what), request.length, invalidations,
+                                             [&](object_writer& out) { copy(info, out); });
         }
         return result;
     }
@@ -182,10 +182,10 @@ private:
         for (std::uint64_t at = 0; at < info.size; at += piece.size()) {
             if (shared_.stopping) fail<cache_error>("peer_cache: it was closed while fetching '", info.name, "'");
             piece.resize(std::min(fill_size, info.size - at));
-            origin_.read(info.name, at, piece);
+            source_.read(info.name, at, piece);
             out.append(piece);
         }
-        origin_.require_unchanged(info);
+        source_.require_unchanged(info);
     }
 
     opened pass_on(fetched const& from, frame const& request) const {
@@ -198,7 +198,7 @@ private:
             found.passed = std::span(*found.memory).subspan(request.offset, request.length);
         } else {
             auto bytes = std::make_shared<std::vector<std::byte>>(request.length);
-            origin_.read(request.text, request.offset, *bytes);
+            source_.read(request.text, request.offset, *bytes);
             found.passed = *bytes;
             found.memory = std::move(bytes);
         }
@@ -230,13 +230,13 @@ private:
     }
 
     frame replace_notice(frame const& request) {
-        store_.doubt(request.text);
+        store_.invalidate(request.text);
         std::scoped_lock const lock(mutex_);
         auto& known = notices_[request.text];
         if (!request.has(flag::from_source)) {
             // Two ranks of a node published at once, and this is the version that the other has replaced there.
-            if (request.turn < known.turns[request.rank]) return header{.kind = kind::unknown};
-            known.turns[request.rank] = request.turn;
+            if (request.sequence < known.sequences[request.rank]) return header{.kind = kind::unknown};
+            known.sequences[request.rank] = request.sequence;
         }
         header const old = std::exchange<header, header const&>(known.latest, request);
         known.latest.kind = kind::elsewhere;
@@ -252,12 +252,10 @@ private:
     }
 
     frame list_after(std::string const& last) const {
-        auto all = store_.published();
-        std::erase_if(all, [&](object_ref const& what) { return what->name <= last; });
-        std::ranges::sort(all, {}, &object::name);
         listing page;
         std::size_t bytes = 0;
-        for (auto const& what : all) {
+        for (auto const& what : store_.published()) {
+            if (what->name <= last) continue;
             bytes += what->name.size() + 32; // With its numbers, as they are encoded.
             if (bytes > max_reply_text) break;
             page.emplace_back(what->name, what->size, what->modified);
@@ -266,11 +264,11 @@ private:
     }
 
     context& shared_;
-    origin& origin_;
+    source_reader& source_;
     object_store store_;
     std::uint64_t key_;
     std::uint64_t rank_;
-    attendance ranks_;
+    rank_states ranks_;
     using flight_key = std::pair<std::string, std::uint64_t>;
     single_flight<flight_key, fetched> fills_;
     single_flight<std::tuple<flight_key, std::uint64_t, std::uint64_t>, opened> ranges_;

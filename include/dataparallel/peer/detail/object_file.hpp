@@ -2,6 +2,7 @@
 
 // One object on disk: its content, a sum for each block, its name, and a trailer. docs/peer.md has the format.
 
+#include <dataparallel/os/atomic_write.hpp>
 #include <dataparallel/peer/detail/blocks.hpp>
 #include <dataparallel/peer/detail/file.hpp>
 
@@ -24,7 +25,7 @@ struct object_facts {
 
 struct object : object_facts {
     std::string name;
-    std::uint64_t turn = 0; ///< Orders what a node has published in this job. It is 0 for an earlier job's.
+    std::uint64_t sequence = 0; ///< Orders what a node has published in this job. It is 0 for an earlier job's.
 };
 
 struct object_trailer {
@@ -52,49 +53,51 @@ inline std::uint64_t file_size_of(std::uint64_t size, std::uint64_t name_size) {
 
 /// Reads the trailer alone. Blocks are verified when they are read.
 inline object describe_object(std::string const& path) {
-    file const in(path, O_RDONLY);
+    auto const in = open_file(path, O_RDONLY);
     std::uint64_t const size = in.size();
     object_trailer trailer;
-    if (size < sizeof trailer) in.damaged("is cut short");
-    in.read(size - sizeof trailer, std::as_writable_bytes(std::span(&trailer, 1)));
+    if (size < sizeof trailer) report_damage(in, "is cut short");
+    read_exactly(in, size - sizeof trailer, std::as_writable_bytes(std::span(&trailer, 1)));
     if (trailer.version != format_version || trailer.name_size > max_name_size || trailer.facts.size > size ||
         file_size_of(trailer.facts.size, trailer.name_size) != size)
-        in.damaged("has the wrong size");
+        report_damage(in, "has the wrong size");
     std::string name(trailer.name_size, '\0');
-    in.read(size - sizeof trailer - name.size(), std::as_writable_bytes(std::span(name)));
+    read_exactly(in, size - sizeof trailer - name.size(), std::as_writable_bytes(std::span(name)));
     if (trailer.sum != trailer.sum_with(name) || !path.ends_with(object_path("/", trailer.facts.stamp)))
-        in.damaged("has a damaged trailer");
+        report_damage(in, "has a damaged trailer");
     return {trailer.facts, std::move(name)};
 }
 
 class object_reader {
 public:
-    /// The folder is open, since walking its path would take a few percent of a small hit's time.
-    object_reader(file const& folder, std::uint64_t stamp, std::uint64_t size)
-        : in_(object_path("", stamp), O_RDONLY | O_NOATIME, folder.number()), stamp_(stamp), size_(size) {}
+    object_reader(os::file const& folder, std::uint64_t stamp, std::uint64_t size)
+        : in_(open_within(folder, object_path("", stamp))), stamp_(stamp), size_(size) {}
 
     /// They follow the content, so a file that has them is not cut short.
     std::vector<std::uint64_t> sums(block_range const& range) const {
         std::vector<std::uint64_t> found(range.blocks);
-        in_.read(size_ + range.first * sizeof(std::uint64_t), bytes_in(found));
+        read_exactly(in_, size_ + range.first * sizeof(std::uint64_t), bytes_in(found));
         return found;
     }
 
     void read(std::uint64_t offset, std::span<std::byte> out) const {
         block_range const range(size_, offset, out.size());
         std::uint64_t at = range.begin;
-        auto const next = [&](std::span<std::byte> piece) { in_.read(std::exchange(at, at + piece.size()), piece); };
-        if (!take_blocks(range, sums(range), stamp_, out, next)) in_.damaged("fails its checksum");
+        auto const next = [&](std::span<std::byte> piece) {
+            read_exactly(in_, std::exchange(at, at + piece.size()), piece);
+        };
+        if (!take_blocks(range, sums(range), stamp_, out, next)) report_damage(in_, "fails its checksum");
     }
 
-    /// Verifying takes about as long as a copy from memory, so it is skipped for a file that still has the seal under
-    /// which it was known to be right. Returns the seal under which it is now known to be, or 0.
-    std::uint64_t read_sealed(std::uint64_t offset, std::span<std::byte> out, std::uint64_t seal) const {
-        if (seal != 0) {
-            in_.read(offset, out);
-            if (in_.seal() == seal) return seal;
+    /// Verifying takes about as long as a copy from memory, so it is skipped for a file that still has the
+    /// `status_digest` with which it was known to be right. Returns the one with which it is now known to be, or 0.
+    std::uint64_t read_unless_verified(std::uint64_t offset, std::span<std::byte> out,
+                                       std::uint64_t verified_as) const {
+        if (verified_as != 0) {
+            read_exactly(in_, offset, out);
+            if (status_digest(in_) == verified_as) return verified_as;
         }
-        std::uint64_t const before = out.size() == size_ ? in_.seal() : 0;
+        std::uint64_t const before = out.size() == size_ ? status_digest(in_) : 0;
         read(offset, out);
         return before;
     }
@@ -102,7 +105,7 @@ public:
     int descriptor() const { return in_.number(); }
 
 private:
-    file in_;
+    os::file in_;
     std::uint64_t stamp_;
     std::uint64_t size_;
 };
@@ -110,14 +113,10 @@ private:
 /// Writes under a temporary name, and removes the file unless it is finished.
 class object_writer {
 public:
-    object_writer(std::string folder, object const& what)
-        : folder_(std::move(folder)),
-          what_(what),
-          partial_(object_path(folder_, what.stamp, partial_suffix)),
-          out_(partial_, O_WRONLY | O_CREAT | O_EXCL) {}
-    object_writer(object_writer const&) = delete;
-    object_writer& operator=(object_writer const&) = delete;
-    ~object_writer() { ::unlink(partial_.c_str()); }
+    object_writer(std::string const& folder, object const& what)
+        : what_(what),
+          target_(object_path(folder, what.stamp)),
+          partial_(object_path(folder, what.stamp, partial_suffix), report_disk, O_EXCL | plain_file, owner_only) {}
 
     /// So that a full disk shows before the source is read.
     void allocate() const { out_.allocate(file_size_of(what_.size, what_.name.size())); }
@@ -128,26 +127,23 @@ public:
         out_.write(piece);
     }
 
-    /// Returns the file's seal.
+    /// Returns the file's `status_digest`.
     std::uint64_t finish(bool durable) {
         object_trailer trailer{.facts = what_, .name_size = what_.name.size()};
         trailer.sum = trailer.sum_with(what_.name);
         out_.write(bytes_in(sums_));
         out_.write(std::as_bytes(std::span(what_.name)));
         out_.write(std::as_bytes(std::span(&trailer, 1)));
-        out_.backdate();
-        if (durable) out_.sync();
-        out_.rename(object_path(folder_, what_.stamp));
-        std::uint64_t const seal = out_.seal();
-        if (durable) file(folder_, O_RDONLY | O_DIRECTORY).sync();
-        return seal;
+        backdate(out_);
+        partial_.publish(target_, durable ? os::durability::synced : os::durability::unsynced);
+        return status_digest(out_);
     }
 
 private:
-    std::string folder_;
     object const& what_;
-    std::string partial_;
-    file out_;
+    std::string target_;
+    os::atomic_write partial_;
+    os::file const& out_ = partial_.out();
     std::vector<std::uint64_t> sums_;
 };
 

@@ -10,15 +10,15 @@ namespace dataparallel::detail::peer {
 /// Gets an object's bytes from wherever they are: its home, the node that published it, or the source.
 class reader {
 public:
-    reader(context& shared, roster const& job, hit_table const& table, network& net, catalog const& published,
-           origin& from)
+    reader(context& shared, job_layout const& job, hit_table const& table, network& net, catalog const& published,
+           source_reader& from)
         : shared_(shared),
           job_(job),
           table_(table),
           net_(net),
           catalog_(published),
-          origin_(from),
-          folder_(job.folder, O_PATH | O_DIRECTORY) {}
+          source_(from),
+          folder_(open_file(job.folder, O_PATH | O_DIRECTORY)) {}
 
     file_info stat(std::string const& name) const {
         auto const got = read_piece(name, 0, {});
@@ -89,16 +89,16 @@ private:
     }
 
     outcome read_source(frame const& request, std::span<std::byte> out) const {
-        auto const info = examine(origin_, request.text);
-        if (auto const known = origin_.known_size(info); known && out.empty())
+        auto const info = examine(source_, request.text);
+        if (auto const known = source_.known_size(info); known && out.empty())
             return {*known, info.modified, &peer_cache_stats::source};
-        auto const decoded = origin_.decodes() ? origin_.decoded(info, out.size()) : nullptr;
+        auto const decoded = source_.decodes() ? source_.decoded(info, out.size()) : nullptr;
         std::uint64_t const size = decoded ? decoded->size() : info.size;
         if (carries_bytes(request, size)) {
             if (decoded)
                 std::memcpy(out.data(), &(*decoded)[request.offset], out.size());
             else
-                origin_.read(request.text, request.offset, out);
+                source_.read(request.text, request.offset, out);
         }
         return {size, info.modified, &peer_cache_stats::source};
     }
@@ -115,7 +115,7 @@ private:
     /// A copy that proves damaged is gone by the second try, which fills the cache anew.
     frame try_read(std::size_t from, frame request, std::span<std::byte> out) const {
         try {
-            if (node* const here = catalog_.served_here(from)) {
+            if (node* const here = net_.served_here(from)) {
                 auto reply = read_own(*here, request, out);
                 return reply.kind != kind::unknown ? reply : read_own(*here, request, out);
             }
@@ -130,14 +130,15 @@ private:
 
     std::uint64_t read_file(header const& reply, std::uint64_t offset, std::span<std::byte> out) const {
         return object_reader(folder_, reply.stamp, reply.size)
-            .read_sealed(offset, out, shared_.options.always_verify ? 0 : reply.seal);
+            .read_unless_verified(offset, out, shared_.options.always_verify ? 0 : reply.verified_as);
     }
 
     /// Whatever is wrong with the file is left for the serving rank to find.
     bool read_hit(hit_table::hit const& hit, std::uint64_t offset, std::span<std::byte> out) const {
-        header const known{.size = hit.size, .stamp = hit.stamp, .seal = hit.shared->seal};
+        header const known{.size = hit.size, .stamp = hit.stamp, .verified_as = hit.shared->verified_as};
         try {
-            if (auto const seal = read_file(known, offset, out); seal != known.seal) hit.shared->seal = seal;
+            if (auto const verified_as = read_file(known, offset, out); verified_as != known.verified_as)
+                hit.shared->verified_as = verified_as;
             return true;
         } catch (disk_error const&) {
             return false;
@@ -149,8 +150,9 @@ private:
         if (!found.passed.empty()) std::memcpy(out.data(), found.passed.data(), out.size());
         if (!found.stored || !carries_bytes(request, found.stored->size)) return found.reply;
         try {
-            if (auto const seal = read_file(found.reply, request.offset, out); seal != found.reply.seal)
-                here.store().reseal(*found.stored, seal);
+            if (auto const verified_as = read_file(found.reply, request.offset, out);
+                verified_as != found.reply.verified_as)
+                here.store().note_verified(*found.stored, verified_as);
             return found.reply;
         } catch (damage_error const&) {
             here.discard_damaged(*found.stored);
@@ -191,12 +193,12 @@ private:
     }
 
     context& shared_;
-    roster const& job_;
+    job_layout const& job_;
     hit_table const& table_;
     network& net_;
     catalog const& catalog_;
-    origin& origin_;
-    file folder_;
+    source_reader& source_;
+    os::file folder_;
 };
 
 } // namespace dataparallel::detail::peer

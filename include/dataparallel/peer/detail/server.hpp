@@ -1,12 +1,12 @@
 #pragma once
 
+#include <dataparallel/os/thread_pool.hpp>
 #include <dataparallel/peer/detail/session.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 
 #include <boost/asio/post.hpp>
 #include <boost/asio/read.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/thread_pool.hpp>
 
 #include <csignal>
 #include <set>
@@ -24,8 +24,8 @@ public:
           token_(token),
           acceptor_(io_),
           timer_(io_),
-          quick_(shared.options.max_transfers),
-          slow_(shared.options.max_transfers) {
+          quick_(shared.options.max_transfers, "peer_cache", shared.threads),
+          slow_(shared.options.max_transfers, "peer_cache", shared.threads) {
         tcp::endpoint const any_port(address, 0);
         net_error failure;
         if (acceptor_.open(any_port.protocol(), failure) || acceptor_.bind(any_port, failure) ||
@@ -35,7 +35,7 @@ public:
         ::fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
         endpoint_ = acceptor_.local_endpoint();
         tick();
-        thread_ = std::thread([this] { run(); });
+        thread_ = os::start_thread("peer_cache", shared.threads, [this] { run(); });
     }
     server(server const&) = delete;
     server& operator=(server const&) = delete;
@@ -88,13 +88,12 @@ private:
     /// time to, and until then only if no answer under way will make room.
     bool make_room() {
         if (sessions_.size() < shared_.options.max_connections.value()) return true;
-        auto const recently = clock::now() - shared_.beat();
-        enum class standing { stranger, idle, working, newcomer };
+        auto const recently = clock::now() - shared_.tick_interval();
+        enum class standing { silent, idle, working, newcomer };
         auto const victim = *std::ranges::min_element(sessions_, {}, [&](session_ref const& client) {
             if (client->trusted)
                 return std::pair(client->working ? standing::working : standing::idle, client->idle_since);
-            return std::pair(client->idle_since < recently ? standing::stranger : standing::newcomer,
-                             client->idle_since);
+            return std::pair(client->idle_since < recently ? standing::silent : standing::newcomer, client->idle_since);
         });
         if (victim->working) return false;
         drop(victim, !victim->trusted);
@@ -107,15 +106,15 @@ private:
     }
 
     void tick() {
-        timer_.expires_after(shared_.beat());
+        timer_.expires_after(shared_.tick_interval());
         timer_.async_wait([this](net_error const&) { tick(); });
         admit();
-        node_.ranks().pass(shared_.beat());
+        node_.ranks().pass(shared_.tick_interval());
         std::vector<session_ref> silent;
         auto const now = clock::now();
         for (auto const& client : sessions_) {
             auto const waited = std::chrono::duration_cast<std::chrono::milliseconds>(now - client->idle_since);
-            if (client->working) client->show_life();
+            if (client->working) client->send_busy();
             if (!client->trusted && waited > shared_.options.timeout) silent.push_back(client);
         }
         for (auto const& client : silent) drop(client, true);
@@ -143,14 +142,14 @@ private:
 
     void start_work(session_ref const& client) {
         auto const& request = client->request;
-        bool const needs_name = request.kind != kind::attend && request.kind != kind::list;
+        bool const needs_name = request.kind != kind::heartbeat && request.kind != kind::list;
         if (request.sum != sum_of(request, request.text) || (needs_name && !is_file_name(request.text)))
             return drop(client, true);
         client->trusted = true;
         if (auto const reply = node_.answer_at_once(request)) return end_work(client, client->send_at_once(*reply));
         client->working = true;
         client->begin_work();
-        asio::post(node_.is_slow(request) ? slow_ : quick_, [this, client] {
+        (node_.is_slow(request) ? slow_ : quick_).post([this, client](std::size_t) {
             block_broken_pipes();
             asio::post(io_, [this, client, usable = client->answer(node_)] { end_work(client, usable); });
         });
@@ -183,8 +182,8 @@ private:
     bool accepting_ = false;
     session_ref waiting_;
     std::set<session_ref> sessions_;
-    asio::thread_pool quick_;
-    asio::thread_pool slow_;
+    os::thread_pool quick_;
+    os::thread_pool slow_;
     std::thread thread_;
 };
 

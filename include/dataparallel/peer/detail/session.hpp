@@ -16,7 +16,7 @@ public:
     tcp::socket& socket() { return link_.socket(); }
 
     /// Tells the asker that this node is alive, unless a reply is on its way. It never waits.
-    void show_life() {
+    void send_busy() {
         std::scoped_lock const lock(mutex_);
         if (!replying_) send_at_once(header{.kind = kind::busy});
     }

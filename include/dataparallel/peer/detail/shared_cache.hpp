@@ -1,9 +1,9 @@
 #pragma once
 
-#include <dataparallel/peer/detail/background.hpp>
+#include <dataparallel/peer/detail/close_barrier.hpp>
 #include <dataparallel/peer/detail/membership.hpp>
 #include <dataparallel/peer/detail/reader.hpp>
-#include <dataparallel/peer/detail/roll_call.hpp>
+#include <dataparallel/peer/detail/task_queue.hpp>
 
 #include <shared_mutex>
 
@@ -18,30 +18,30 @@ inline std::string checked_name(std::string_view name) {
 }
 
 /// All that an open cache runs.
-struct machinery {
-    machinery(any_communicator& comm, context& state, any_storage source, std::string const& root)
+struct open_cache {
+    open_cache(any_communicator& comm, context& state, any_storage source, std::string const& root)
         : shared(state),
           from(state, std::move(source)),
           place(comm, state, from, root),
-          net(state, place.job()),
-          published(place.job(), net, place.own_node()),
+          net(state, place.job(), place.own_node()),
+          published(place.job(), net),
           objects(state, place.job(), place.table(), net, published, from),
-          presence(state, place.job(), net, place.own_node(), comm) {
+          presence(state, place.job(), net, comm),
+          publisher(state) {
         // A wrong interface or a firewall would otherwise show only as a slow job.
         run_together(comm, [&] {
             auto const& job = place.job();
             try {
-                for (auto const to : {job.mine, (job.mine + 1) % job.nodes.size()})
-                    if (published.served_here(to) == nullptr) net.ask(to, net.greeting());
+                for (auto const to : {job.mine, (job.mine + 1) % job.nodes.size()}) net.ask(to, net.heartbeat());
             } catch (lost_node const& problem) {
                 fail<cache_error>(problem.what(), "; set address to an interface on which the hosts reach each other");
             }
         });
     }
-    machinery(machinery const&) = delete;
-    machinery& operator=(machinery const&) = delete;
+    open_cache(open_cache const&) = delete;
+    open_cache& operator=(open_cache const&) = delete;
 
-    ~machinery() {
+    ~open_cache() {
         publisher.wait();
         shared.stopping = true;
     }
@@ -84,25 +84,25 @@ struct machinery {
     }
 
     context& shared;
-    origin from;
+    source_reader from;
     membership place;
     network net;
     catalog published;
     reader objects;
-    roll_call presence;
-    background publisher;
+    close_barrier presence;
+    task_queue publisher;
 };
 
-/// Lets calls from any thread use the machinery until it is closed.
-class engine {
+/// Lets calls from any thread use the open_cache until it is closed.
+class shared_cache {
 public:
-    engine(any_communicator comm, any_storage source, std::string const& root, peer_cache_options options)
+    shared_cache(any_communicator comm, any_storage source, std::string const& root, peer_cache_options options)
         : comm_(std::move(comm)),
           shared_(std::move(options)),
-          parts_(std::make_unique<machinery>(comm_, shared_, std::move(source), root)),
+          parts_(std::make_unique<open_cache>(comm_, shared_, std::move(source), root)),
           job_(parts_->place.job()) {}
 
-    roster const& job() const { return job_; }
+    job_layout const& job() const { return job_; }
 
     template <class Call>
     auto use(Call const& call) {
@@ -145,8 +145,8 @@ private:
 
     any_communicator comm_;
     context shared_;
-    std::unique_ptr<machinery> parts_;
-    roster job_;
+    std::unique_ptr<open_cache> parts_;
+    job_layout job_;
     mutable std::shared_mutex mutex_;
     std::atomic<bool> closing_ = false;
     std::atomic<bool> closed_ = false;

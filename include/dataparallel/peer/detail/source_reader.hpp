@@ -14,9 +14,9 @@ namespace dataparallel::detail::peer {
 using shared_bytes = std::shared_ptr<std::vector<std::byte> const>;
 
 /// The source as one rank sees it: counted, and decoded if the user wishes.
-class origin {
+class source_reader {
 public:
-    origin(context& shared, any_storage source) : shared_(shared), source_(std::move(source)) {}
+    source_reader(context& shared, any_storage source) : shared_(shared), source_(std::move(source)) {}
 
     any_storage const& source() const { return source_; }
     bool decodes() const { return static_cast<bool>(shared_.options.decode); }
@@ -94,7 +94,7 @@ private:
 };
 
 /// The source's account of a file, under the name that was asked for.
-inline file_info examine(origin const& from, std::string const& name) {
+inline file_info examine(source_reader const& from, std::string const& name) {
     auto info = from.source().stat(name);
     info.name = name;
     return info;

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <utility> // Asio 1.74 needs it and does not include it.
-
-#include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
+#include <dataparallel/os/thread_pool.hpp>
+#include <dataparallel/peer/detail/context.hpp>
 
 #include <condition_variable>
 #include <exception>
@@ -13,18 +11,18 @@
 namespace dataparallel::detail::peer {
 
 /// Runs tasks in order on one thread, and keeps the first failure until it is asked for.
-class background {
+class task_queue {
 public:
-    background() = default;
-    background(background const&) = delete;
-    background& operator=(background const&) = delete;
-    ~background() { wait(); }
+    explicit task_queue(context const& shared) : thread_(1, "peer_cache", shared.threads) {}
+    task_queue(task_queue const&) = delete;
+    task_queue& operator=(task_queue const&) = delete;
+    ~task_queue() { wait(); }
 
     /// Waits while the queue is full, which bounds the memory of a producer that outruns its disk.
     void add(std::function<void()> task) {
         std::unique_lock lock(mutex_);
         changed_.wait(lock, [this] { return added_ - finished_ < max_pending; });
-        boost::asio::post(thread_, [this, task = std::move(task)] { run(task); });
+        thread_.post([this, work = std::move(task)](std::size_t) { run(work); });
         ++added_;
     }
 
@@ -61,7 +59,7 @@ private:
     std::size_t added_ = 0;
     std::size_t finished_ = 0;
     std::exception_ptr failure_;
-    boost::asio::thread_pool thread_{1};
+    os::thread_pool thread_;
 };
 
 } // namespace dataparallel::detail::peer

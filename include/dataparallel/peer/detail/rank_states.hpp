@@ -7,9 +7,9 @@
 namespace dataparallel::detail::peer {
 
 /// Which of a node's ranks still work, have finished, or have fallen silent. Any thread may call it.
-class attendance {
+class rank_states {
 public:
-    attendance(std::uint64_t serving, std::chrono::milliseconds timeout) : serving_(serving), timeout_(timeout) {}
+    rank_states(std::uint64_t serving, std::chrono::milliseconds timeout) : serving_(serving), timeout_(timeout) {}
 
     void expect(std::uint64_t rank) {
         std::scoped_lock const lock(mutex_);
@@ -29,13 +29,13 @@ public:
         if (auto const asker = ranks_.find(request.rank); asker != ranks_.end()) {
             presence& state = asker->second;
             state = {.finished = state.finished || request.has(flag::finished),
-                     .signs_from_collective =
-                         is_closing_ && request.has(flag::in_collective) ? state.signs_from_collective + 1 : 0};
-            // The first sign may be from the last collective before the close, which that rank has since left.
-            has_stray_ = has_stray_ || (!state.finished && state.signs_from_collective >= 2);
+                     .heartbeats_in_collective =
+                         is_closing_ && request.has(flag::in_collective) ? state.heartbeats_in_collective + 1 : 0};
+            // The first heartbeat may be from the last collective before the close, which that rank has since left.
+            one_is_in_collective_ = one_is_in_collective_ || (!state.finished && state.heartbeats_in_collective >= 2);
         }
         is_closing_ = is_closing_ || request.has(flag::finished);
-        if (has_stray_) return {.kind = kind::done, .flags = flag::in_collective};
+        if (one_is_in_collective_) return {.kind = kind::done, .flags = flag::in_collective};
         header reply{.kind = kind::done, .flags = flag::finished};
         for (auto const& [rank, state] : ranks_) {
             if (state.silent_for > timeout_)
@@ -49,7 +49,7 @@ public:
 private:
     struct presence {
         bool finished = false;
-        std::uint64_t signs_from_collective = 0;
+        std::uint64_t heartbeats_in_collective = 0;
         std::chrono::milliseconds silent_for{};
     };
 
@@ -58,7 +58,7 @@ private:
     std::mutex mutex_;
     std::map<std::uint64_t, presence> ranks_;
     bool is_closing_ = false;
-    bool has_stray_ = false;
+    bool one_is_in_collective_ = false;
 };
 
 } // namespace dataparallel::detail::peer

@@ -8,36 +8,33 @@
 #include <dataparallel/comm/detail/under_way.hpp>
 #include <dataparallel/comm/detail/wording.hpp>
 #include <dataparallel/peer/detail/network.hpp>
-#include <dataparallel/peer/detail/node.hpp>
 
 #include <future>
 #include <thread>
 
 namespace dataparallel::detail::peer {
 
-class roll_call {
+class close_barrier {
 public:
-    /// `own` is null unless this rank serves its node. It keeps showing the node that this rank is alive.
-    roll_call(context& shared, roster const& job, network& net, node* own, any_communicator const& comm)
-        : shared_(shared), job_(job), net_(net), own_(own) {
-        heartbeat_ = std::thread([this, watched = channel_of(comm).object, ended = end_.get_future()] {
-            while (ended.wait_until(after(2 * shared_.beat())) == std::future_status::timeout) {
-                header sign = net_.greeting();
-                sign.flags = under_way::on(watched) ? flag::in_collective : 0;
-                try {
-                    if (own_ != nullptr)
-                        own_->answer(sign);
-                    else
-                        net_.call(job_.mine, sign);
-                } catch (std::exception const&) { // NOLINT(bugprone-empty-catch): the node may yet return
+    /// It keeps showing the node that this rank is alive.
+    close_barrier(context& shared, job_layout const& job, network& net, any_communicator const& comm)
+        : shared_(shared), job_(job), net_(net) {
+        heartbeat_ = os::start_thread(
+            "peer_cache", shared.threads, [this, watched = channel_of(comm).object, ended = end_.get_future()] {
+                while (ended.wait_until(after(2 * shared_.tick_interval())) == std::future_status::timeout) {
+                    header heartbeat = net_.heartbeat();
+                    heartbeat.flags = under_way::on(watched) ? flag::in_collective : 0;
+                    try {
+                        net_.call(job_.mine, heartbeat);
+                    } catch (std::exception const&) { // NOLINT(bugprone-empty-catch): the node may yet return
+                    }
                 }
-            }
-        });
+            });
     }
-    roll_call(roll_call const&) = delete;
-    roll_call& operator=(roll_call const&) = delete;
+    close_barrier(close_barrier const&) = delete;
+    close_barrier& operator=(close_barrier const&) = delete;
 
-    ~roll_call() {
+    ~close_barrier() {
         end_.set_value();
         heartbeat_.join();
     }
@@ -85,9 +82,9 @@ private:
     }
 
     header ask(std::size_t to) const {
-        header request = net_.greeting();
+        header request = net_.heartbeat();
         request.flags = flag::finished;
-        auto reply = own_ != nullptr && to == job_.mine ? own_->answer(request) : net_.insist(to, request);
+        auto reply = net_.ask_even_if_lost(to, request);
         if (reply.kind != kind::done)
             fail<lost_node>("peer_cache: rank ", reply.rank, " has been silent for ", shared_.options.timeout.count(),
                             " ms");
@@ -95,9 +92,8 @@ private:
     }
 
     context& shared_;
-    roster const& job_;
+    job_layout const& job_;
     network& net_;
-    node* own_;
     std::promise<void> end_;
     std::thread heartbeat_;
 };
