@@ -26,7 +26,7 @@ struct shared_block {
 };
 
 /// The blocks that some batches draw from, in the sequence of `sort_runs`.
-struct shelf {
+struct block_set {
     std::vector<interval> buffers; ///< Those of a block shuffle that it holds; none if it holds only units.
     std::vector<index> firsts;
     std::vector<std::shared_ptr<shared_block>> blocks;
@@ -53,7 +53,7 @@ struct load_job {
     std::uint64_t slot = 0; ///< In the dealt step.
     batch_view batch;
     std::vector<index> samples; ///< Left to the worker where `blocks` holds buffers.
-    std::shared_ptr<shelf> blocks;
+    std::shared_ptr<block_set> blocks;
     std::vector<std::shared_ptr<shared_block>> unread; ///< The blocks that no job before it needs.
     std::uint64_t bytes = 0;                           ///< Of its records, and of the blocks that it brings in.
     std::uint64_t samples_ahead = 0;                   ///< How far to plan beyond it, to reach the next buffers.
@@ -72,7 +72,7 @@ struct load_job {
 class batch_maker : public erased_records {
 public:
     /// Sets the job's `bad`, and its `data` unless those are over the limit, and counts the reads that it makes.
-    /// The job's shelf has been read.
+    /// The job's blocks have been read.
     virtual void make(load_job& job) = 0;
 };
 
@@ -105,7 +105,7 @@ public:
         job->slot = slot_;
         job->batch = job->step[slot_];
         if (++slot_ == job->step.size()) slot_ = 0, ++step_;
-        if (!shelve_buffers(*job)) shelve_units(*job);
+        if (!assign_buffers(*job)) assign_units(*job);
         return job;
     }
 
@@ -122,7 +122,7 @@ private:
     }
 
     /// False unless the batch comes from a block shuffle's buffers.
-    bool shelve_buffers(load_job& job) {
+    bool assign_buffers(load_job& job) {
         plan_state const& state = current_->steps.whole().state();
         step_extent const extent = state.extent(job.step.number());
         dealt_batch const mine = current_->steps.rule().pick(job.slot, extent.batches);
@@ -133,11 +133,11 @@ private:
 
         buffers_.clear();
         order->find_buffers({drawn.first, drawn.first + drawn.size}, buffers_);
-        std::shared_ptr<shelf>& latest = latest_shelf(job);
+        std::shared_ptr<block_set>& latest = latest_blocks(job);
         if (latest->buffers != buffers_) {
             std::vector<record_run> reads;
             for (interval const buffer : buffers_) append_reads(*order, buffer, reads);
-            restock(latest, std::move(reads), job);
+            replace_blocks(latest, std::move(reads), job);
             latest->buffers = buffers_;
         }
         job.blocks = latest;
@@ -160,28 +160,28 @@ private:
     }
 
     /// The worker reads whatever else the batch needs.
-    void shelve_units(load_job& job) {
+    void assign_units(load_job& job) {
         job.samples.resize(job.batch.size());
         fill(job.batch, 0, job.samples);
         std::vector<record_run> units;
-        job.bytes = source_->survey(job.samples, units);
+        job.bytes = source_->find_units(job.samples, units);
         if (units.empty()) return;
-        std::shared_ptr<shelf>& latest = latest_shelf(job);
-        restock(latest, std::move(units), job);
+        std::shared_ptr<block_set>& latest = latest_blocks(job);
+        replace_blocks(latest, std::move(units), job);
         job.blocks = latest;
         job.bytes += job.batch.size() * latest->record_bytes;
     }
 
     /// Keeps a lane's blocks between its batches, however few are under way.
-    std::shared_ptr<shelf>& latest_shelf(load_job const& job) {
+    std::shared_ptr<block_set>& latest_blocks(load_job const& job) {
         std::uint64_t const lane = job.slot % current_->steps.whole().state().lanes;
-        while (latest_.size() <= lane) latest_.push_back(std::make_shared<shelf>());
+        while (latest_.size() <= lane) latest_.push_back(std::make_shared<block_set>());
         return latest_[lane];
     }
 
-    void restock(std::shared_ptr<shelf>& latest, std::vector<record_run> reads, load_job& job) {
+    void replace_blocks(std::shared_ptr<block_set>& latest, std::vector<record_run> reads, load_job& job) {
         sort_runs(reads);
-        auto made = std::make_shared<shelf>();
+        auto made = std::make_shared<block_set>();
         std::uint64_t bytes = 0;
         std::uint64_t records = 0;
         for (record_run const run : reads) {
@@ -212,7 +212,7 @@ private:
     std::uint64_t step_ = 0;
     std::uint64_t slot_ = 0;
     std::vector<interval> buffers_;
-    std::vector<std::shared_ptr<shelf>> latest_;
+    std::vector<std::shared_ptr<block_set>> latest_;
     std::map<std::pair<index, std::uint64_t>, std::weak_ptr<shared_block>> in_use_;
     std::size_t purge_at_ = 64;
 };

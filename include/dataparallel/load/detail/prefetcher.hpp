@@ -18,7 +18,8 @@
 namespace dataparallel::detail {
 
 /// Hands out a planner's jobs in sequence, and has them read and made ahead of time within the options' bounds.
-/// Workers plan, one at a time, and make batches. Readers fill shelves, so that waiting for storage starves no worker.
+/// Workers plan, one at a time, and make batches. Readers read shared blocks, so that waiting for storage starves no
+/// worker.
 class prefetcher {
 public:
     /// The maker and the options must outlive it.
@@ -28,7 +29,7 @@ public:
         readers_ = std::make_unique<boost::asio::thread_pool>(options.read_threads.value());
         workers_ = std::make_unique<boost::asio::thread_pool>(options.workers.value());
         std::scoped_lock const lock(mutex_);
-        announce();
+        note_change();
     }
     prefetcher(prefetcher const&) = delete;
     prefetcher& operator=(prefetcher const&) = delete;
@@ -53,7 +54,7 @@ public:
             auto const start = clock::now();
             if (!workers_)
                 while (!arrived()) advance(lock, 0);
-            else if (!linger(lock, arrived))
+            else if (!poll(lock, arrived))
                 arrival_.wait(lock, arrived);
             stats_.waiting += clock::now() - start;
         }
@@ -63,7 +64,7 @@ public:
         --started_;
         queued_samples_ -= job->batch.size();
         if (!queue_.empty()) bytes_ahead_ -= queue_.front()->bytes;
-        announce();
+        note_change();
         return job;
     }
 
@@ -88,7 +89,7 @@ private:
 
     bool can_make() {
         if (started_ == queue_.size() || (workers_ && started_ >= options_->max_batches_ahead)) return false;
-        shelf* const needed = queue_[started_]->blocks.get();
+        block_set* const needed = queue_[started_]->blocks.get();
         if (needed == nullptr) return true;
         while (needed->done < needed->blocks.size() && needed->blocks[needed->done]->done) ++needed->done;
         return needed->done == needed->blocks.size();
@@ -108,7 +109,7 @@ private:
     bool has_work() { return !stopping_ && (can_make() || can_plan()); }
 
     /// Follows every change of state.
-    void announce() {
+    void note_change() {
         changes_.store(changes_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
         if (!workers_ || looking_ != 0 || awake_ == options_->workers || !has_work()) return;
         boost::asio::post(*workers_, [this] { work(); });
@@ -120,9 +121,9 @@ private:
     /// that it waits for needs this core. On a busy machine that gives away a whole time slice, so it then stops for a
     /// while.
     template <class Ready>
-    bool linger(std::unique_lock<std::mutex>& lock, Ready const& ready) {
+    bool poll(std::unique_lock<std::mutex>& lock, Ready const& ready) {
         auto now = clock::now();
-        if (now < linger_again_at_) return ready();
+        if (now < poll_again_at_) return ready();
         auto const end = now + std::chrono::microseconds(20);
         while (!ready()) {
             if (now >= end) return false;
@@ -131,7 +132,7 @@ private:
             do std::this_thread::yield();
             while ((now = clock::now()) < end && changes_.load(std::memory_order_relaxed) == seen);
             acquire(lock);
-            if (now - end > std::chrono::microseconds(500)) linger_again_at_ = now + 10 * (now - end);
+            if (now - end > std::chrono::microseconds(500)) poll_again_at_ = now + 10 * (now - end);
         }
         return true;
     }
@@ -139,7 +140,7 @@ private:
     void work() {
         std::unique_lock lock(mutex_);
         thread_local std::uint64_t const worker = workers_seen_++; // A pool's thread serves one loader in its life.
-        while (has_work() || linger(lock, [this] { return has_work(); })) {
+        while (has_work() || poll(lock, [this] { return has_work(); })) {
             --looking_;
             advance(lock, worker);
             ++looking_;
@@ -161,7 +162,7 @@ private:
     template <class Task>
     std::exception_ptr unlocked(std::unique_lock<std::mutex>& lock, Task const& task) {
         std::exception_ptr failure;
-        announce();
+        note_change();
         lock.unlock();
         try {
             task();
@@ -220,7 +221,7 @@ private:
         block.failure = unlocked(lock, [&] { block.records = maker_->read(block.run); });
         block.done = true;
         if (!block.failure) ++stats_.reads, stats_.bytes += block.bytes;
-        announce();
+        note_change();
     }
 
     job_planner planner_;
@@ -238,7 +239,7 @@ private:
     std::uint64_t awake_ = 0;       // Workers that were posted and have not returned.
     std::uint64_t looking_ = 0;     // Those of them that have no task, and will look for one unasked.
     std::uint64_t workers_seen_ = 0;
-    clock::time_point linger_again_at_;
+    clock::time_point poll_again_at_;
     bool planning_ = false;
     bool planned_all_ = false;
     bool stopping_ = false;

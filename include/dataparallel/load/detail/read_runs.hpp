@@ -28,7 +28,7 @@ public:
     virtual std::shared_ptr<void const> read(record_run run) const = 0;
 
     /// Appends the units of several records that `records` lie in, and returns the bytes of the other records.
-    virtual std::uint64_t survey(std::span<index const> records, std::vector<record_run>& units) const = 0;
+    virtual std::uint64_t find_units(std::span<index const> records, std::vector<record_run>& units) const = 0;
 };
 
 struct merge_rules {
@@ -108,7 +108,7 @@ public:
     }
     void remove(index record) { seen_[record % seen_.size()] = 0; }
 
-    bool has_company(index record) const {
+    bool may_have_neighbour(index record) const {
         return seen_[(record - 1) % seen_.size()] + seen_[record % seen_.size()] + seen_[(record + 1) % seen_.size()] >
                1;
     }

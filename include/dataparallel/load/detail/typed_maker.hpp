@@ -78,7 +78,7 @@ public:
           collate_(std::move(collate)),
           make_state_(std::move(make_state)),
           options_(&options),
-          desks_(std::max<std::uint64_t>(1, options.workers)) {}
+          workers_(std::max<std::uint64_t>(1, options.workers)) {}
 
     std::uint64_t size() const override { return source_.size(); }
     record_origin origin(index record) const override { return source_.origin(record); }
@@ -88,31 +88,32 @@ public:
         return std::make_shared<block>(source_.read(run));
     }
 
-    std::uint64_t survey(std::span<index const> records, std::vector<record_run>& units) const override {
+    std::uint64_t find_units(std::span<index const> records, std::vector<record_run>& units) const override {
         std::uint64_t const known = source_.size();
-        std::uint64_t loose_bytes = 0;
+        std::uint64_t other_bytes = 0;
         for (index const record : records) {
             require_record(record, known);
             record_run const around = source_.unit(record);
             if (around.size == 1)
-                loose_bytes += source_.bytes(around);
+                other_bytes += source_.bytes(around);
             else if (units.empty() || units.back() != around)
                 units.push_back(around);
         }
-        return loose_bytes;
+        return other_bytes;
     }
 
     void make(load_job& job) override {
-        std::unique_ptr<desk>& slot = desks_[job.worker];
+        std::unique_ptr<worker_data>& slot = workers_[job.worker];
         if (!slot)
-            slot.reset(new desk{make_state_(job.worker)}); // NOLINT(modernize-make-unique): a state need not move
-        desk& mine = *slot;
+            slot.reset(
+                new worker_data{make_state_(job.worker)}); // NOLINT(modernize-make-unique): a state need not move
+        worker_data& mine = *slot;
         mine.clear();
         sample_context context{{job.from->epoch, job.step, job.batch, job.worker, options_->memory, {}}, 0, 0};
         if (job.samples.empty())
-            transform_shelved(job, mine, context);
+            transform_buffered(job, mine, context);
         else
-            transform_loose(job, mine, context);
+            read_and_transform(job, mine, context);
         // The batch will be refused, and a collation that was promised no gaps must not see any.
         if (job.bad.size() > options_->max_bad_records) return mine.clear();
         context.bad = job.bad;
@@ -123,7 +124,7 @@ public:
 
 private:
     /// What one worker keeps between batches.
-    struct desk {
+    struct worker_data {
         typename types::state state;
         std::vector<index> indices{};
         std::vector<record_run> runs{};
@@ -139,7 +140,8 @@ private:
         }
     };
 
-    void transform_one(load_job& job, desk& mine, sample_context const& context, block const& from, index first) {
+    void transform_one(load_job& job, worker_data& mine, sample_context const& context, block const& from,
+                       index first) {
         try {
             mine.samples.push_back(call_with_some(transform_, from[context.sample - first], context, mine.state));
         } catch (...) {
@@ -147,12 +149,12 @@ private:
         }
     }
 
-    void transform_shared(load_job& job, desk& mine, sample_context const& context, shared_block const& from) {
+    void transform_shared(load_job& job, worker_data& mine, sample_context const& context, shared_block const& from) {
         if (!from.records) std::rethrow_exception(from.failure);
         transform_one(job, mine, context, *static_cast<block const*>(from.records.get()), from.run.first);
     }
 
-    void transform_shelved(load_job& job, desk& mine, sample_context context) {
+    void transform_buffered(load_job& job, worker_data& mine, sample_context context) {
         mine.indices.resize(job.batch.size());
         fill(job.batch, 0, mine.indices);
         std::span<index const> const firsts = job.blocks->firsts;
@@ -164,8 +166,8 @@ private:
         }
     }
 
-    void transform_loose(load_job& job, desk& mine, sample_context context) {
-        shelf const* const units = job.blocks.get();
+    void read_and_transform(load_job& job, worker_data& mine, sample_context context) {
+        block_set const* const units = job.blocks.get();
         find_runs(job, mine);
         mine.blocks.reserve(job.samples.size()); // So that no block moves under a sample.
         auto const read_run = [&](record_run run) -> block const& {
@@ -190,16 +192,16 @@ private:
     }
 
     /// Merges the records that may have neighbours. Under a full shuffle few do, and the rest need no sorting.
-    void find_runs(load_job const& job, desk& mine) const {
+    void find_runs(load_job const& job, worker_data& mine) const {
         std::span<index const> const samples = job.samples;
-        shelf const* const units = job.blocks.get();
+        block_set const* const units = job.blocks.get();
         bool const spans_gaps = options_->max_gap_bytes != 0;
         mine.in_run.resize(samples.size());
         mine.runs.clear();
         std::uint8_t* const in_run = mine.in_run.data();
         for (index const sample : samples) mine.filter.add(sample);
         for (std::size_t k = 0; k < samples.size(); ++k) {
-            bool const merges = spans_gaps || mine.filter.has_company(samples[k]);
+            bool const merges = spans_gaps || mine.filter.may_have_neighbour(samples[k]);
             in_run[k] = merges ? 1 : 0;
             if (merges && (units == nullptr || units->find(samples[k]) == nullptr))
                 mine.runs.push_back({samples[k], 1});
@@ -215,7 +217,7 @@ private:
     Collate collate_;
     MakeState make_state_;
     loader_options const* options_;
-    std::vector<std::unique_ptr<desk>> desks_;
+    std::vector<std::unique_ptr<worker_data>> workers_;
 };
 
 } // namespace dataparallel::detail

@@ -102,11 +102,12 @@ private:
                .options_digest = batching_.empty.state().options_digest,
                .data_digest = digest_of(options.data_identity),
                .places = std::vector<stream_place>(readers_)};
-        if (options.resume) adopt(*options.resume);
+        if (options.resume) resume_from(*options.resume);
         data_shard const mine{rank() % readers_, readers_};
         stream_place const& from = at_.places[mine.rank];
-        source_ = std::make_unique<window_batches>(mixer(*mover_, parts, mine, options.shuffle_buffer, key, from),
-                                                   *mover_, batching_, digest_of(key, mine.rank), from);
+        source_ =
+            std::make_unique<window_batches>(shuffling_reader(*mover_, parts, mine, options.shuffle_buffer, key, from),
+                                             *mover_, batching_, digest_of(key, mine.rank), from);
     }
 
     bool splits_by_parts(std::uint64_t parts, stream_options const& options) const {
@@ -120,7 +121,7 @@ private:
         return options.split == stream_split::parts;
     }
 
-    void adopt(stream_checkpoint const& saved) {
+    void resume_from(stream_checkpoint const& saved) {
         auto const require = [](bool same, auto const&... change) {
             if (!same) fail<checkpoint_error>("stream: the checkpoint is of another stream: ", change...);
         };
@@ -157,8 +158,8 @@ private:
     std::vector<step_share> gather_shares(std::vector<window_batch>& batches) {
         if (readers_ == 1) return {take_batches(batches)};
         // To find its place after a resume, one rank may read a whole part while another reads nothing.
-        std::optional<without_deadline> patience;
-        if (at_.step != 0 && taken_.steps == 0) patience.emplace(comm_);
+        std::optional<without_deadline> unbounded;
+        if (at_.step != 0 && taken_.steps == 0) unbounded.emplace(comm_);
         step_share mine{.failed = true};
         std::exception_ptr failure;
         try {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/stream/detail/mixer.hpp>
+#include <dataparallel/stream/detail/shuffling_reader.hpp>
 
 #include <functional>
 #include <memory>
@@ -27,18 +27,19 @@ public:
     }
 
     bool read() override {
-        hand_ = reader_();
-        return hand_.has_value();
+        current_ = reader_();
+        return current_.has_value();
     }
 
     void exchange(std::size_t slot) override {
         if (slot >= buffer_.size()) buffer_.resize(slot + 1);
-        hand_.swap(buffer_[slot]);
+        current_.swap(buffer_[slot]);
     }
 
     std::uint64_t keep() override {
-        if (!hand_) fail<checkpoint_error>("stream: the data does not fit the checkpoint; give the parts as they were");
-        window_.push_back(std::move(*hand_));
+        if (!current_)
+            fail<checkpoint_error>("stream: the data does not fit the checkpoint; give the parts as they were");
+        window_.push_back(std::move(*current_));
         return length_ ? length_(window_.back()) : count(0);
     }
 
@@ -50,7 +51,7 @@ private:
     stream_source<Record> source_;
     std::function<count(Record const&)> length_;
     typename stream_source<Record>::reader reader_;
-    std::optional<Record> hand_;
+    std::optional<Record> current_;
     std::vector<std::optional<Record>> buffer_;
     std::vector<Record> window_;
 };

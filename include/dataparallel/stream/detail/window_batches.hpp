@@ -5,7 +5,7 @@
 #include <dataparallel/plan/bucket.hpp>
 #include <dataparallel/plan/checkpoint.hpp>
 #include <dataparallel/plan/pack.hpp>
-#include <dataparallel/stream/detail/mixer.hpp>
+#include <dataparallel/stream/detail/shuffling_reader.hpp>
 
 #include <concepts>
 #include <functional>
@@ -92,7 +92,7 @@ struct window_batch {
 class window_batches {
 public:
     /// The mover and the batching must outlive it. It reads nothing yet.
-    window_batches(mixer records, record_mover& mover, stream_batching const& batching, std::uint64_t key,
+    window_batches(shuffling_reader records, record_mover& mover, stream_batching const& batching, std::uint64_t key,
                    stream_place const& from)
         : records_(std::move(records)), mover_(&mover), batching_(&batching), key_(key), place_(from) {}
 
@@ -100,7 +100,7 @@ public:
     std::optional<window_batch> next() {
         if (!window_ && place_.batches != 0) { // A resume, in the window of the last batch that was done.
             window_ = read_window();
-            if (!window_ || window_->batches.size() < place_.batches) mixer::refuse_as_shorter();
+            if (!window_ || window_->batches.size() < place_.batches) shuffling_reader::refuse_as_shorter();
         }
         while (!window_ || place_.batches == window_->batches.size()) {
             stream_place const start = records_.place();
@@ -163,7 +163,7 @@ private:
         lost_.split_samples += lost.split_samples;
     }
 
-    mixer records_;
+    shuffling_reader records_;
     record_mover* mover_;
     stream_batching const* batching_;
     std::uint64_t key_;

@@ -23,11 +23,11 @@ public:
 
     /// Returns how many of the part's first `skip` records it has passed over.
     virtual std::uint64_t open(std::uint64_t part, std::uint64_t skip) = 0;
-    /// Takes the open part's next record in hand; false at its end.
+    /// Makes the open part's next record the current one; false at its end.
     virtual bool read() = 0;
-    /// Exchanges the record in hand with a slot of the buffer. Either may be empty.
+    /// Exchanges the current record with a slot of the buffer. Either may be empty.
     virtual void exchange(std::size_t slot) = 0;
-    /// Appends the record in hand to the window, and returns its length.
+    /// Appends the current record to the window, and returns its length.
     virtual std::uint64_t keep() = 0;
     /// The window's `std::vector<Record>`. The next starts empty.
     virtual std::shared_ptr<void const> close_window() = 0;
@@ -35,11 +35,11 @@ public:
 
 /// Reads one reader's parts through a shuffle buffer. Where each record goes depends only on its number, so a place
 /// in the output says which records to read again.
-class mixer {
+class shuffling_reader {
 public:
     /// `mine` chooses among the parts. The first record drawn is the one after `from.window` others.
-    mixer(record_mover& mover, std::uint64_t parts, data_shard mine, std::uint64_t slots, std::uint64_t key,
-          stream_place const& from)
+    shuffling_reader(record_mover& mover, std::uint64_t parts, data_shard mine, std::uint64_t slots, std::uint64_t key,
+                     stream_place const& from)
         : mover_(&mover),
           mine_(mine),
           parts_(ceil_div(parts - mine.rank, mine.ranks)),
@@ -56,7 +56,7 @@ public:
             fail<checkpoint_error>("stream: the checkpoint's place is impossible; use one that a stream made");
     }
 
-    /// Leaves the next record in the mover's hand; nothing at the end.
+    /// Makes the next record the mover's current one; nothing at the end.
     std::optional<stream_origin> draw() {
         while (drawn_ < resume_at_)
             if (!draw_one()) refuse_as_shorter();
@@ -66,7 +66,7 @@ public:
     std::uint64_t drawn() const { return std::max(drawn_, resume_at_); }
     std::uint64_t records_read() const { return records_read_; }
 
-    /// A place from which a new mixer draws what this one is about to.
+    /// A place from which a new shuffling_reader draws what this one is about to.
     stream_place place() {
         std::uint64_t const window = drawn();
         // Finding the oldest record takes slots * ln(slots) steps, so it is done for few places, which serve the rest.
