@@ -7,6 +7,7 @@
 #include <dataparallel/load/detail/typed_maker.hpp>
 #include <dataparallel/load/loader_options.hpp>
 #include <dataparallel/plan/detail/next_range.hpp>
+#include <dataparallel/plan/detail/process_bound.hpp>
 
 #include <functional>
 #include <memory>
@@ -32,11 +33,12 @@ struct loaded_batch {
 
 /// Delivers one rank's batches of all epochs, in the plans' sequence, and reads and prepares them ahead on its threads.
 /// It is a single-pass range of `loaded_batch<Data>`. One thread at a time may call it.
+/// In a forked child every call throws.
 template <class Data>
 class loader : public detail::next_range<loader<Data>, loaded_batch<Data>> {
 public:
-    /// - `plan_of(epoch)` returns the whole job's plan. It is called once for each epoch, in order: here for the first,
-    ///   and on a worker for the others, so it must not use a communicator.
+    /// - `plan_of(epoch)` returns the whole job's plan. It is called once for each epoch, in order, and on a worker,
+    ///   so it must not use a communicator. Without a timeout, the first call is on this thread.
     /// - `transform(record[, sample_context[, state]])` returns a sample, which may be a view of the record.
     /// - `collate(std::span<Sample>[, load_context[, state]])` returns the `Data`, which must not be such a view.
     /// - `make_state(worker)` runs on each worker's thread before its first batch.
@@ -47,16 +49,16 @@ public:
            loader_options options = {}, MakeState make_state = {}) {
         static_assert(std::same_as<Data, typename detail::loader_types<Source, Transform, Collate, MakeState>::data>,
                       "dataparallel: a loader's type must be what its collation returns");
-        core_ = std::make_unique<detail::loader_core>(std::move(plan_of), std::move(options), [&](auto const& kept) {
+        core_.reset(new detail::loader_core(std::move(plan_of), std::move(options), [&](auto const& kept) {
             return std::make_unique<detail::typed_maker<Source, Transform, Collate, MakeState>>(
                 std::move(source), std::move(transform), std::move(collate), std::move(make_state), kept);
-        });
+        }));
     }
 
     /// The next batch, or nothing after the last. An error comes in the turn of its batch, and again on each later
     /// call.
     std::optional<loaded_batch<Data>> next() {
-        auto const job = core_->take();
+        auto const job = core().take();
         if (!job) return std::nullopt;
         return loaded_batch<Data>{std::move(*static_cast<Data*>(job->data.get())),
                                   job->from->epoch,
@@ -68,12 +70,14 @@ public:
     }
 
     /// Counts the steps whose last batch has been taken, not those that were fetched. It stays right after an error.
-    dataparallel::checkpoint checkpoint() const { return core_->place(); }
+    dataparallel::checkpoint checkpoint() const { return core().place(); }
 
-    loader_stats stats() const { return core_->stats(); }
+    loader_stats stats() const { return core().stats(); }
 
 private:
-    std::unique_ptr<detail::loader_core> core_;
+    detail::loader_core& core() const { return detail::unless_inherited(core_, "loader"); }
+
+    detail::process_bound<detail::loader_core> core_;
 };
 
 template <class PlanOf, record_source Source, class Transform, class Collate, class MakeState = detail::no_worker_state>

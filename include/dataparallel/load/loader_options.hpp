@@ -53,6 +53,11 @@ struct loader_options {
     std::pmr::memory_resource* memory = std::pmr::new_delete_resource();
     /// Called for each sample as its batch is taken, in order and on the calling thread.
     std::function<void(sample_report const&)> on_sample{};
+
+    /// The longest wait for a batch or for the first plan, after which an error names the calls that are running.
+    /// The destructor leaves behind a call that has run for this long. What the source and the functions refer to, and
+    /// `memory`, must then live until the loader's copies of them are destroyed, which may be never.
+    std::optional<std::chrono::milliseconds> timeout{};
 };
 
 struct loader_stats {

@@ -2,6 +2,7 @@
 
 #include <dataparallel/collate/load_context.hpp>
 #include <dataparallel/load/detail/read_runs.hpp>
+#include <dataparallel/load/detail/running_calls.hpp>
 #include <dataparallel/load/loader_options.hpp>
 #include <dataparallel/order/detail/buffered_source.hpp>
 #include <dataparallel/plan/checkpoint.hpp>
@@ -73,8 +74,11 @@ class batch_maker : public erased_records {
 public:
     /// Sets the job's `bad`, and its `data` unless those are over the limit, and counts the reads that it makes.
     /// The job's blocks have been read.
-    virtual void make(load_job& job) = 0;
+    virtual void make(load_job& job, call_log* log) = 0;
 };
+
+/// Gets options that outlive the maker.
+using maker_factory = std::function<std::unique_ptr<batch_maker>(loader_options const&)>;
 
 /// Walks a rank's batches through the epochs, and works out what each must read. One thread at a time may use it.
 class job_planner {
@@ -82,27 +86,36 @@ public:
     job_planner(std::function<plan(std::uint64_t)> plan_of, erased_records const& source, loader_options const& options)
         : plan_of_(std::move(plan_of)), source_(&source), options_(&options) {
         if (!plan_of_) fail<config_error>("loader: the function from epoch to plan is empty");
-        std::uint64_t const epoch = options.resume ? options.resume->epoch : 0;
-        if (epoch >= options.epochs)
-            fail<config_error>("loader: epochs is ", options.epochs, " but the run starts in epoch ", epoch,
+    }
+
+    /// Plans the first epoch. After a resume, what `resume` returns is that epoch's plan, for checkpoints too.
+    void start(call_log* log) {
+        auto const& saved = options_->resume;
+        std::uint64_t const epoch = saved ? saved->epoch : 0;
+        if (epoch >= options_->epochs)
+            fail<config_error>("loader: epochs is ", options_->epochs, " but the run starts in epoch ", epoch,
                                "; set it to the epochs of the whole run");
+        begin_call(log, user_call::kind::plan_of, epoch);
         plan const whole = plan_of_(epoch);
-        open(epoch, options.resume ? whole | resume(*options.resume, {.data_identity = options.data_identity}) : whole);
+        begin_call(log, user_call::kind::planning, saved ? saved->step : 0);
+        open(epoch, saved ? whole | resume(*saved, {.data_identity = options_->data_identity}) : whole);
     }
 
     std::shared_ptr<epoch_plan const> const& current() const { return current_; }
 
     /// Null after the last batch.
-    std::unique_ptr<load_job> next() {
+    std::unique_ptr<load_job> next(call_log* log) {
         while (step_ == current_->steps.size()) {
             std::uint64_t const epoch = current_->epoch + 1;
             if (epoch == options_->epochs) return nullptr;
+            begin_call(log, user_call::kind::plan_of, epoch);
             open(epoch, plan_of_(epoch));
         }
         auto job = std::make_unique<load_job>();
         job->from = current_;
         job->step = current_->steps[step_];
         job->slot = slot_;
+        begin_call(log, user_call::kind::planning, job->step.number());
         job->batch = job->step[slot_];
         if (++slot_ == job->step.size()) slot_ = 0, ++step_;
         if (!assign_buffers(*job)) assign_units(*job);

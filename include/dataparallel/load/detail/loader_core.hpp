@@ -2,25 +2,27 @@
 
 #include <dataparallel/load/detail/prefetcher.hpp>
 
+#include <algorithm>
+#include <chrono>
 #include <exception>
 #include <functional>
 #include <memory>
 #include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
 /// All of a loader that does not depend on the user's types: it accounts for what the caller takes.
 class loader_core {
 public:
-    using maker_factory = std::function<std::unique_ptr<batch_maker>(loader_options const&)>;
-
     loader_core(std::function<plan(std::uint64_t)> plan_of, loader_options options, maker_factory const& make_maker)
-        : options_(checked(std::move(options))), maker_(make_maker(options_)) {
-        job_planner planner(std::move(plan_of), *maker_, options_);
-        reached_ = planner.current();
+        : loader_core(std::make_shared<prefetcher>(std::move(plan_of), checked(std::move(options)), make_maker)) {
+        reached_ = prefetcher_->start();
         steps_done_ = reached_->steps.whole().start();
-        prefetcher_ = std::make_unique<prefetcher>(std::move(planner), *maker_, options_);
     }
+    loader_core(loader_core const&) = delete;
+    loader_core& operator=(loader_core const&) = delete;
+    ~loader_core() { prefetcher_->stop(); }
 
     /// Null after the last batch. Once it has thrown, it throws the same again.
     std::unique_ptr<load_job> take() {
@@ -49,6 +51,9 @@ public:
     }
 
 private:
+    /// Delegating to it makes the destructor stop the threads if starting fails.
+    explicit loader_core(std::shared_ptr<prefetcher> made) : prefetcher_(std::move(made)) {}
+
     static loader_options checked(loader_options options) {
         constexpr std::uint64_t max_threads = 1024;
         check_shard({options.rank, options.ranks}, "loader");
@@ -58,6 +63,15 @@ private:
             fail<config_error>("loader: workers is ", options.workers, " and read_threads is ", options.read_threads,
                                "; the limit of each is ", max_threads);
         if (options.memory == nullptr) fail<config_error>("loader: memory is null; leave it unset for the heap");
+        if (options.timeout) {
+            if (options.timeout->count() <= 0)
+                fail<config_error>("loader: timeout is ", options.timeout->count(), " ms; it must be positive");
+            if (options.workers == 0 || options.max_batches_ahead == 0)
+                fail<config_error>("loader: a timeout needs threads, but workers is ", options.workers,
+                                   " and max_batches_ahead is ", options.max_batches_ahead, "; set both to 1 or more");
+            // A longer one would overflow the clock.
+            options.timeout = std::min<std::chrono::milliseconds>(*options.timeout, std::chrono::years(100));
+        }
         return options;
     }
 
@@ -96,19 +110,18 @@ private:
         for (std::size_t place = 0; place < samples.size(); ++place) {
             bool const is_bad = bad != job.bad.end() && bad->place == place;
             if (is_bad) ++bad;
-            options_.on_sample({samples[place], maker_->origin(samples[place]), job.from->epoch, job.step.number(),
-                                options_.rank, job.worker, job.batch.is_filler(), is_bad});
+            options_.on_sample({samples[place], prefetcher_->source().origin(samples[place]), job.from->epoch,
+                                job.step.number(), options_.rank, job.worker, job.batch.is_filler(), is_bad});
         }
     }
 
-    loader_options options_;
-    std::unique_ptr<batch_maker> maker_;
+    std::shared_ptr<prefetcher> prefetcher_;
+    loader_options const& options_ = prefetcher_->options();
     std::shared_ptr<epoch_plan const> reached_;
     std::uint64_t steps_done_ = 0;
     std::uint64_t bad_in_epoch_ = 0;
     loader_stats taken_;
     std::exception_ptr failure_;
-    std::unique_ptr<prefetcher> prefetcher_; // Last, so that its threads end first.
 };
 
 } // namespace dataparallel::detail

@@ -1,48 +1,75 @@
 #pragma once
 
 #include <dataparallel/load/detail/job_planner.hpp>
+#include <dataparallel/load/detail/running_calls.hpp>
+#include <dataparallel/os/thread_pool.hpp>
 
-#include <utility> // Asio 1.74 needs it first.
-
-#include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
-
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <thread>
+#include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
 /// Hands out a planner's jobs in sequence, and has them read and made ahead of time within the options' bounds.
 /// Workers plan, one at a time, and make batches. Readers read shared blocks, so that waiting for storage starves no
 /// worker.
-class prefetcher {
+/// Its tasks share it, so a thread that is left behind owns all that it uses.
+class prefetcher : public std::enable_shared_from_this<prefetcher> {
 public:
-    /// The maker and the options must outlive it.
-    prefetcher(job_planner planner, batch_maker& maker, loader_options const& options)
-        : planner_(std::move(planner)), maker_(&maker), options_(&options) {
-        if (options.workers == 0 || options.max_batches_ahead == 0) return;
-        readers_ = std::make_unique<boost::asio::thread_pool>(options.read_threads.value());
-        workers_ = std::make_unique<boost::asio::thread_pool>(options.workers.value());
-        std::scoped_lock const lock(mutex_);
-        note_change();
-    }
-    prefetcher(prefetcher const&) = delete;
-    prefetcher& operator=(prefetcher const&) = delete;
+    prefetcher(std::function<plan(std::uint64_t)> plan_of, loader_options given, maker_factory const& make_maker)
+        : options_(std::move(given)),
+          maker_(make_maker(options_)),
+          planner_(std::make_unique<job_planner>(std::move(plan_of), *maker_, options_)),
+          calls_(options_.timeout, options_.workers + options_.read_threads) {}
 
-    /// Waits for the calls that are running, and starts no others.
-    ~prefetcher() {
-        if (!workers_) return;
-        {
-            std::scoped_lock const lock(mutex_);
-            stopping_ = true;
+    loader_options const& options() const { return options_; }
+    erased_records const& source() const { return *maker_; }
+
+    /// Starts the threads, and returns the first epoch's plan. `stop` must follow, even if it throws.
+    std::shared_ptr<epoch_plan const> start() {
+        if (!options_.timeout) planner_->start(nullptr);
+        if (options_.workers != 0 && options_.max_batches_ahead != 0) {
+            std::size_t const threads = options_.workers + options_.read_threads;
+            readers_ = std::make_unique<os::thread_pool>(options_.read_threads, "loader", threads);
+            workers_ = std::make_unique<os::thread_pool>(options_.workers, "loader", threads);
         }
+        std::unique_lock lock(mutex_);
+        if (options_.timeout) start_planner_on_worker(lock);
+        note_change();
+        return planner_->current();
+    }
+
+    /// Waits for the calls that are running, but for those that outlast the timeout, and starts no others.
+    void stop() {
+        if (!workers_) return;
+        std::unique_lock lock(mutex_);
+        stopping_ = true;
+        calls_.close();
+        auto due = calls_.last_deadline();
+        for (; due && clock::now() < *due; due = calls_.last_deadline()) arrival_.wait_until(lock, *due);
+        // What no running call uses is freed on this thread, since the rest may never be.
+        std::vector<std::unique_ptr<load_job>> unused;
+        std::unique_ptr<job_planner> planner;
+        if (due) {
+            for (std::size_t k = 0; k < queue_.size(); ++k)
+                if (k >= started_ || queue_[k]->done) unused.push_back(std::move(queue_[k]));
+            std::erase(queue_, nullptr);
+            if (!planning_) planner = std::move(planner_);
+        }
+        lock.unlock();
         for (auto* const pool : {readers_.get(), workers_.get()}) pool->stop();
-        for (auto* const pool : {readers_.get(), workers_.get()}) pool->join();
+        for (auto* const pool : {readers_.get(), workers_.get()}) pool->join(due);
     }
 
     /// The next job, done or failed; null after the last.
@@ -55,7 +82,7 @@ public:
             if (!workers_)
                 while (!arrived()) advance(lock, 0);
             else if (!poll(lock, arrived))
-                arrival_.wait(lock, arrived);
+                wait(lock, arrived);
             stats_.waiting += clock::now() - start;
         }
         if (queue_.empty()) return nullptr;
@@ -87,8 +114,34 @@ private:
         lock.lock();
     }
 
+    /// Throws at the timeout.
+    template <class Ready>
+    void wait(std::unique_lock<std::mutex>& lock, Ready const& ready) {
+        if (!options_.timeout) return arrival_.wait(lock, ready);
+        if (arrival_.wait_for(lock, *options_.timeout, ready)) return;
+        std::string awaited = "the next batch";
+        if (load_job const* const job = queue_.empty() ? nullptr : queue_.front().get(); job != nullptr && job->from)
+            awaited = message("batch ", job->slot, " of step ", job->step.number(), " of epoch ", job->from->epoch);
+        stopping_ = true;
+        stats_.waiting += *options_.timeout;
+        lock.unlock();
+        calls_.throw_late(awaited, *maker_);
+    }
+
+    void start_planner_on_worker(std::unique_lock<std::mutex>& lock) {
+        workers_->post([this, alive = shared_from_this()](std::size_t worker) {
+            std::unique_lock relock(mutex_);
+            start_failure_ = unlocked(relock, worker, [this](call_log* log) { planner_->start(log); });
+            planning_ = false;
+            arrival_.notify_one();
+        });
+        planning_ = true;
+        wait(lock, [this] { return !planning_; });
+        if (start_failure_) std::rethrow_exception(start_failure_);
+    }
+
     bool can_make() {
-        if (started_ == queue_.size() || (workers_ && started_ >= options_->max_batches_ahead)) return false;
+        if (started_ == queue_.size() || (workers_ && started_ >= options_.max_batches_ahead)) return false;
         block_set* const needed = queue_[started_]->blocks.get();
         if (needed == nullptr) return true;
         while (needed->done < needed->blocks.size() && needed->blocks[needed->done]->done) ++needed->done;
@@ -99,20 +152,20 @@ private:
         if (planning_ || planned_all_) return false;
         if (queue_.empty()) return true;
         if (held_back_ && !fits(*held_back_)) return false;
-        return queue_.size() < options_->max_batches_ahead ||
+        return queue_.size() < options_.max_batches_ahead ||
                (queued_samples_ < queue_.back()->samples_ahead && queue_.size() < max_jobs_to_next_buffer);
     }
 
     bool fits(load_job const& job) const {
-        return queue_.empty() || job.bytes <= options_->max_bytes_ahead - bytes_ahead_;
+        return queue_.empty() || job.bytes <= options_.max_bytes_ahead - bytes_ahead_;
     }
     bool has_work() { return !stopping_ && (can_make() || can_plan()); }
 
     /// Follows every change of state.
     void note_change() {
         changes_.store(changes_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-        if (!workers_ || looking_ != 0 || awake_ == options_->workers || !has_work()) return;
-        boost::asio::post(*workers_, [this] { work(); });
+        if (!workers_ || looking_ != 0 || awake_ == options_.workers || !has_work()) return;
+        workers_->post([self = shared_from_this()](std::size_t worker) { self->work(worker); });
         ++awake_;
         ++looking_;
     }
@@ -137,9 +190,8 @@ private:
         return true;
     }
 
-    void work() {
+    void work(std::uint64_t worker) {
         std::unique_lock lock(mutex_);
-        thread_local std::uint64_t const worker = workers_seen_++; // A pool's thread serves one loader in its life.
         while (has_work() || poll(lock, [this] { return has_work(); })) {
             --looking_;
             advance(lock, worker);
@@ -153,31 +205,34 @@ private:
         if (can_make())
             make(lock, *queue_[started_++], worker);
         else
-            plan_one(lock);
+            plan_one(lock, worker);
         changes_.store(changes_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
         if (queue_.empty() || queue_.front()->done) arrival_.notify_one();
     }
 
-    /// Runs `task` without the lock, and returns what it throws.
+    /// Runs `task(log)` without the lock, and returns what it throws. Readers are numbered after the workers.
     template <class Task>
-    std::exception_ptr unlocked(std::unique_lock<std::mutex>& lock, Task const& task) {
+    std::exception_ptr unlocked(std::unique_lock<std::mutex>& lock, std::uint64_t thread, Task const& task) {
+        call_log* const log = calls_.log_of(thread);
         std::exception_ptr failure;
         note_change();
         lock.unlock();
         try {
-            task();
+            task(log);
         } catch (...) {
             failure = std::current_exception();
         }
+        if (log != nullptr) log->end();
         acquire(lock);
+        if (stopping_) arrival_.notify_one();
         return failure;
     }
 
     void make(std::unique_lock<std::mutex>& lock, load_job& job, std::uint64_t worker) {
         job.worker = worker;
         if (!job.failure) {
-            job.failure = unlocked(lock, [&] {
-                maker_->make(job);
+            job.failure = unlocked(lock, worker, [&](call_log* log) {
+                maker_->make(job, log);
                 job.blocks = nullptr;
             });
         }
@@ -186,11 +241,12 @@ private:
         job.done = true;
     }
 
-    void plan_one(std::unique_lock<std::mutex>& lock) {
+    void plan_one(std::unique_lock<std::mutex>& lock, std::uint64_t worker) {
         std::unique_ptr<load_job> job = std::move(held_back_);
         if (!job) {
             planning_ = true;
-            std::exception_ptr const failure = unlocked(lock, [&] { job = planner_.next(); });
+            std::exception_ptr const failure =
+                unlocked(lock, worker, [&](call_log* log) { job = planner_->next(log); });
             planning_ = false;
             planned_all_ = !job;
             if (failure) (job = std::make_unique<load_job>())->failure = failure; // It comes in its turn.
@@ -207,26 +263,30 @@ private:
         queue_.push_back(std::move(job));
         for (auto& block : unread) {
             if (!readers_) {
-                read(lock, *block);
+                read(lock, *block, worker);
                 continue;
             }
-            boost::asio::post(*readers_, [this, mine = std::move(block)] {
+            readers_->post([this, alive = shared_from_this(), mine = std::move(block)](std::size_t reader) {
                 std::unique_lock relock(mutex_);
-                read(relock, *mine);
+                read(relock, *mine, options_.workers + reader);
             });
         }
     }
 
-    void read(std::unique_lock<std::mutex>& lock, shared_block& block) {
-        block.failure = unlocked(lock, [&] { block.records = maker_->read(block.run); });
+    void read(std::unique_lock<std::mutex>& lock, shared_block& block, std::uint64_t thread) {
+        block.failure = unlocked(lock, thread, [&](call_log* log) {
+            begin_call(log, user_call::kind::read, block.run.first, block.run.size);
+            block.records = maker_->read(block.run);
+        });
         block.done = true;
         if (!block.failure) ++stats_.reads, stats_.bytes += block.bytes;
         note_change();
     }
 
-    job_planner planner_;
-    batch_maker* maker_;
-    loader_options const* options_;
+    loader_options options_;
+    std::unique_ptr<batch_maker> maker_;
+    std::unique_ptr<job_planner> planner_;
+    running_calls calls_;
 
     mutable std::mutex mutex_;
     std::condition_variable arrival_;
@@ -238,15 +298,15 @@ private:
     std::uint64_t bytes_ahead_ = 0; // Of all jobs but the first.
     std::uint64_t awake_ = 0;       // Workers that were posted and have not returned.
     std::uint64_t looking_ = 0;     // Those of them that have no task, and will look for one unasked.
-    std::uint64_t workers_seen_ = 0;
     clock::time_point poll_again_at_;
     bool planning_ = false;
     bool planned_all_ = false;
     bool stopping_ = false;
+    std::exception_ptr start_failure_;
     loader_stats stats_;
 
-    std::unique_ptr<boost::asio::thread_pool> readers_;
-    std::unique_ptr<boost::asio::thread_pool> workers_;
+    std::unique_ptr<os::thread_pool> readers_;
+    std::unique_ptr<os::thread_pool> workers_;
 };
 
 } // namespace dataparallel::detail

@@ -102,11 +102,14 @@ public:
         return other_bytes;
     }
 
-    void make(load_job& job) override {
+    void make(load_job& job, call_log* log) override {
         std::unique_ptr<worker_data>& slot = workers_[job.worker];
-        if (!slot)
-            slot.reset(
-                new worker_data{make_state_(job.worker)}); // NOLINT(modernize-make-unique): a state need not move
+        if (!slot) {
+            begin_call(log, user_call::kind::make_state, job.worker);
+            // NOLINTNEXTLINE(modernize-make-unique): a state need not move
+            slot.reset(new worker_data{make_state_(job.worker), log});
+        }
+        begin_call(log, user_call::kind::planning, job.step.number());
         worker_data& mine = *slot;
         mine.clear();
         sample_context context{{job.from->epoch, job.step, job.batch, job.worker, options_->memory, {}}, 0, 0};
@@ -117,6 +120,7 @@ public:
         // The batch will be refused, and a collation that was promised no gaps must not see any.
         if (job.bad.size() > options_->max_bad_records) return mine.clear();
         context.bad = job.bad;
+        begin_call(log, user_call::kind::collation, job.step.number(), job.slot);
         job.data = std::make_shared<typename types::data>(
             call_with_some(collate_, std::span(mine.samples), static_cast<load_context const&>(context), mine.state));
         mine.clear();
@@ -126,6 +130,7 @@ private:
     /// What one worker keeps between batches.
     struct worker_data {
         typename types::state state;
+        call_log* log = nullptr;
         std::vector<index> indices{};
         std::vector<record_run> runs{};
         std::vector<index> firsts{};
@@ -142,6 +147,7 @@ private:
 
     void transform_one(load_job& job, worker_data& mine, sample_context const& context, block const& from,
                        index first) {
+        begin_call(mine.log, user_call::kind::transform, context.sample);
         try {
             mine.samples.push_back(call_with_some(transform_, from[context.sample - first], context, mine.state));
         } catch (...) {
@@ -171,6 +177,7 @@ private:
         find_runs(job, mine);
         mine.blocks.reserve(job.samples.size()); // So that no block moves under a sample.
         auto const read_run = [&](record_run run) -> block const& {
+            begin_call(mine.log, user_call::kind::read, run.first, run.size);
             mine.blocks.push_back(source_.read(run));
             ++job.reads;
             job.bytes_read += source_.bytes(run);

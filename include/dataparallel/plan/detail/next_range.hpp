@@ -1,10 +1,11 @@
 #pragma once
 
+#include <dataparallel/plan/detail/process_bound.hpp>
+
 #include <range/v3/iterator/default_sentinel.hpp>
 
 #include <cstddef>
 #include <iterator>
-#include <memory>
 #include <utility>
 
 namespace dataparallel::detail {
@@ -52,13 +53,13 @@ private:
     Item* current() {
         if (is_due_) {
             item_.reset();
-            if (auto item = static_cast<Source&>(*this).next()) item_ = std::make_unique<Item>(std::move(*item));
+            if (auto item = static_cast<Source&>(*this).next()) item_.reset(new Item(std::move(*item)));
             is_due_ = false;
         }
         return item_.get();
     }
 
-    std::unique_ptr<Item> item_; // In an optional, g++ 12 would take it for uninitialised.
+    process_bound<Item> item_;
     bool is_due_ = false;
 };
 
