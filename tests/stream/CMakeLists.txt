@@ -1,1 +1,1 @@
-dataparallel_test(stream SOURCES split.cpp resume.cpp)
+dataparallel_test(stream SOURCES split.cpp resume.cpp agreement.cpp COMPONENTS shm)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/plan/detail/next_range.hpp>
+#include <dataparallel/plan/detail/process_bound.hpp>
 #include <dataparallel/stream/detail/indirect_iterator.hpp>
 #include <dataparallel/stream/detail/lockstep.hpp>
 #include <dataparallel/stream/detail/typed_mover.hpp>
@@ -82,6 +83,7 @@ private:
 
 /// One epoch of a source of unknown length, as a single-pass range of `stream_step`. All ranks get the same number of
 /// steps and of batches in each. `comm` holds the data-parallel ranks; making a stream and `next` are collective.
+/// In a forked child every call throws.
 template <class Record>
 class stream : public detail::next_range<stream<Record>, stream_step<Record>> {
 public:
@@ -103,32 +105,34 @@ public:
 
     /// The next step, or nothing after the last. After an error, each later call throws it again.
     std::optional<stream_step<Record>> next() {
-        auto const step = steps_->next();
+        auto const step = core().next();
         return step ? std::optional(stream_step<Record>(*step)) : std::nullopt;
     }
 
     /// Counts the steps that were taken. It is the same on all ranks, needs no collective and stays right after an
     /// error.
-    stream_checkpoint checkpoint() const { return steps_->place(); }
+    stream_checkpoint checkpoint() const { return core().place(); }
 
     /// The split in use: `parts` or `strided`. A job of one rank says `strided`.
-    stream_split split() const { return steps_->split(); }
+    stream_split split() const { return core().split(); }
 
-    stream_stats stats() const { return steps_->stats(); }
+    stream_stats stats() const { return core().stats(); }
 
 private:
     template <class Batching>
     void start(any_communicator comm, stream_source<Record> source, length_function length, Batching const& batching,
                stream_options const& options) {
         std::uint64_t const parts = source.parts;
-        steps_ = std::make_unique<detail::lockstep>(std::move(comm), parts, options, [&] {
+        core_.reset(new detail::lockstep(std::move(comm), parts, options, [&] {
             auto planner = detail::batching_of(batching, length != nullptr);
             return std::pair(std::make_unique<detail::typed_mover<Record>>(std::move(source), std::move(length)),
                              std::move(planner));
-        });
+        }));
     }
 
-    std::unique_ptr<detail::lockstep> steps_;
+    detail::lockstep& core() const { return detail::unless_inherited(core_, "stream"); }
+
+    detail::process_bound<detail::lockstep> core_;
 };
 
 template <class Record, class Length, detail::planner_options Batching>

@@ -20,6 +20,9 @@ struct stream_source {
     std::function<reader(std::uint64_t part)> open{};
     /// Optional: opens a part after its first `records` records. Without it, a resume reads past them.
     std::function<reader(std::uint64_t part, std::uint64_t records)> open_at{};
+    /// Optional: a number by which the ranks of a strided stream compare a record. Without it they compare numbers,
+    /// strings and containers, and nothing of other classes.
+    std::function<std::uint64_t(Record const&)> digest{};
 };
 
 enum class stream_split {
@@ -28,7 +31,8 @@ enum class stream_split {
     automatic,
     /// Each rank reads every ranks-th part. Lockstep costs a small collective a step, and a resume needs as many ranks.
     parts,
-    /// Each rank reads everything and keeps every ranks-th batch of a step. Steps do not depend on the ranks.
+    /// Each rank reads everything and keeps every ranks-th batch of a step. Steps do not depend on the ranks, which
+    /// compare their records in the steps that read some.
     strided
 };
 

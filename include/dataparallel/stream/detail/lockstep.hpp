@@ -3,6 +3,7 @@
 #include <dataparallel/comm/deadline.hpp>
 #include <dataparallel/comm/guards.hpp>
 #include <dataparallel/plan/detail/dealing.hpp>
+#include <dataparallel/stream/detail/same_records.hpp>
 #include <dataparallel/stream/detail/window_batches.hpp>
 
 #include <algorithm>
@@ -23,10 +24,9 @@ struct step_share {
     std::uint64_t targets = 0;
     bool is_full = false;
     bool has_filler = false; ///< It has a batch, new or old, to repeat.
-    bool failed = false;
     stream_place place{};
 
-    void serialize(auto& archive) { archive(batches, samples, tokens, targets, is_full, has_filler, failed, place); }
+    void serialize(auto& archive) { archive(batches, samples, tokens, targets, is_full, has_filler, place); }
 };
 
 struct dealt_step {
@@ -86,6 +86,7 @@ private:
 
     std::uint64_t rank() const { return static_cast<std::uint64_t>(comm_.rank()); }
     std::uint64_t ranks() const { return static_cast<std::uint64_t>(comm_.size()); }
+    bool is_compared() const { return readers_ < ranks(); }
     std::uint64_t width() const { return batching_.empty.state().stages.back().width; }
 
     void start(std::uint64_t parts, stream_options const& options) {
@@ -107,7 +108,7 @@ private:
         stream_place const& from = at_.places[mine.rank];
         source_ =
             std::make_unique<window_batches>(shuffling_reader(*mover_, parts, mine, options.shuffle_buffer, key, from),
-                                             *mover_, batching_, digest_of(key, mine.rank), from);
+                                             *mover_, batching_, digest_of(key, mine.rank), from, is_compared());
     }
 
     bool splits_by_parts(std::uint64_t parts, stream_options const& options) const {
@@ -154,25 +155,49 @@ private:
         return share;
     }
 
-    /// Every reader's share. If one fails, all throw.
+    /// Every reader's share. If a rank fails, or ranks that read the same parts find different records, all throw.
     std::vector<step_share> gather_shares(std::vector<window_batch>& batches) {
-        if (readers_ == 1) return {take_batches(batches)};
+        if (ranks() == 1) return {take_batches(batches)};
         // To find its place after a resume, one rank may read a whole part while another reads nothing.
         std::optional<without_deadline> unbounded;
         if (at_.step != 0 && taken_.steps == 0) unbounded.emplace(comm_);
-        step_share mine{.failed = true};
+        step_share mine;
         std::exception_ptr failure;
         try {
             mine = take_batches(batches);
         } catch (...) {
             failure = std::current_exception();
         }
-        auto shares = all_gather(comm_, mine);
-        if (std::ranges::any_of(shares, &step_share::failed))
+        if (!is_compared()) return gather_unless_failed(mine, failure);
+        compare_records(failure);
+        return {mine};
+    }
+
+    /// Ranks whose records have been the same so far need more in the same step, so only such steps communicate.
+    void compare_records(std::exception_ptr const& failure) {
+        auto const read = source_->take_summaries();
+        try {
+            if (read) {
+                auto const digests = gather_unless_failed(digest_of_records(*read), failure);
+                if (std::ranges::min(digests) != std::ranges::max(digests)) refuse_different_records(comm_, *read);
+            }
+        } catch (...) {
+            if (!failure) throw;
+        }
+        if (failure) std::rethrow_exception(failure); // With its own type, as on one rank.
+    }
+
+    /// One collective, unless a rank has failed.
+    template <class T>
+    std::vector<T> gather_unless_failed(T const& mine, std::exception_ptr const& failure) {
+        std::vector<T> all;
+        for (auto const& value : all_gather(comm_, failure ? std::nullopt : std::optional(mine)))
+            if (value) all.push_back(*value);
+        if (all.size() != ranks())
             run_together(comm_, [&] {
                 if (failure) std::rethrow_exception(failure);
             });
-        return shares;
+        return all;
     }
 
     std::optional<dealt_step> advance() {

@@ -29,6 +29,8 @@ public:
     virtual void exchange(std::size_t slot) = 0;
     /// Appends the current record to the window, and returns its length.
     virtual std::uint64_t keep() = 0;
+    /// A digest of the record that was kept last.
+    virtual std::uint64_t content() const = 0;
     /// The window's `std::vector<Record>`. The next starts empty.
     virtual std::shared_ptr<void const> close_window() = 0;
 };

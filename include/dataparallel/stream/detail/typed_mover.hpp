@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/stream/detail/content_digest.hpp>
 #include <dataparallel/stream/detail/shuffling_reader.hpp>
 
 #include <functional>
@@ -41,6 +42,13 @@ public:
             fail<checkpoint_error>("stream: the data does not fit the checkpoint; give the parts as they were");
         window_.push_back(std::move(*current_));
         return length_ ? length_(window_.back()) : count(0);
+    }
+
+    std::uint64_t content() const override {
+        if (source_.digest) return source_.digest(window_.back());
+        digest all;
+        add_content<Record>(all, window_.back());
+        return all.value();
     }
 
     std::shared_ptr<void const> close_window() override {

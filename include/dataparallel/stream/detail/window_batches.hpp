@@ -5,6 +5,7 @@
 #include <dataparallel/plan/bucket.hpp>
 #include <dataparallel/plan/checkpoint.hpp>
 #include <dataparallel/plan/pack.hpp>
+#include <dataparallel/stream/detail/same_records.hpp>
 #include <dataparallel/stream/detail/shuffling_reader.hpp>
 
 #include <concepts>
@@ -93,8 +94,13 @@ class window_batches {
 public:
     /// The mover and the batching must outlive it. It reads nothing yet.
     window_batches(shuffling_reader records, record_mover& mover, stream_batching const& batching, std::uint64_t key,
-                   stream_place const& from)
-        : records_(std::move(records)), mover_(&mover), batching_(&batching), key_(key), place_(from) {}
+                   stream_place const& from, bool summarises)
+        : records_(std::move(records)),
+          mover_(&mover),
+          batching_(&batching),
+          key_(key),
+          place_(from),
+          summarises_(summarises) {}
 
     /// Nothing at the end.
     std::optional<window_batch> next() {
@@ -121,6 +127,9 @@ public:
 
     stream_place const& place() const { return place_; }
 
+    /// The records that have entered windows since the last call. Nothing if none was asked for, or it keeps none.
+    std::optional<std::vector<record_summary>> take_summaries() { return std::exchange(summaries_, std::nullopt); }
+
     /// Has the fields that concern reading and planning.
     stream_stats stats() const {
         stream_stats all = lost_;
@@ -131,6 +140,7 @@ public:
 private:
     std::shared_ptr<stream_window const> read_window() {
         std::uint64_t const key = digest_of(key_, "window", records_.drawn());
+        if (summarises_ && !summaries_) summaries_.emplace();
         std::vector<stream_origin> origins;
         std::vector<std::uint64_t> lengths;
         while (origins.size() < batching_->window) {
@@ -139,6 +149,7 @@ private:
             origins.push_back(*origin);
             lengths.push_back(mover_->keep());
             require_fit(*origin, lengths.back());
+            if (summaries_) summaries_->push_back({*origin, digest_of(lengths.back(), mover_->content())});
         }
         if (origins.empty()) return nullptr;
         return std::make_shared<stream_window>(
@@ -170,6 +181,8 @@ private:
     std::shared_ptr<stream_window const> window_;
     stream_place place_;
     stream_stats lost_;
+    bool summarises_;
+    std::optional<std::vector<record_summary>> summaries_;
 };
 
 } // namespace dataparallel::detail
