@@ -6,6 +6,7 @@
 #include <support/fortunes.hpp>
 #include <support/ranks.hpp>
 
+#include <algorithm>
 #include <cstdio>
 #include <map>
 #include <unordered_map>
@@ -42,24 +43,25 @@ void evaluate(dp::any_communicator& comm) {
     for (auto const& sample : read_fortunes()) ++number % 10 == 0 ? held_out.push_back(sample) : model.learn(sample);
     dp::check_agreement(comm, held_out.size(), "the number of held-out texts");
 
-    // All ranks get equally many entries, so a model that communicates stays in step. Filler weighs nothing.
-    auto const mine = dp::indices(held_out.size()) | dp::shard({.rank = comm.rank(), .ranks = comm.size()});
-    std::vector<std::string> predictions;
-    std::map<std::string, int> totals{{"texts", 0}, {"right", 0}};
-    for (std::size_t k = 0; k < mine.size(); ++k) {
-        auto const& sample = held_out[mine[k]];
-        predictions.push_back(model.predict(sample.text));
-        if (mine.is_filler(k)) continue;
-        totals["texts"] += 1;
-        totals["right"] += predictions.back() == sample.label ? 1 : 0;
+    // All ranks get equally many batches, so a model that communicates stays in step. Filler has no results.
+    auto const plan = dp::indices(held_out.size()) | dp::batch({.size = 16, .batches_per_step = comm.size()});
+    dp::batch_results<std::string> mine;
+    for (auto const step : plan | dp::deal({.rank = comm.rank(), .ranks = comm.size()})) {
+        for (auto const batch : step) {
+            std::vector<std::string> predictions;
+            for (dp::index const text : batch) predictions.push_back(model.predict(held_out[text].text));
+            mine.add(batch, predictions);
+        }
     }
 
-    dp::all_reduce(comm, totals, dp::op::sum);
-    auto const all = dp::all_gather_in_order(comm, mine, predictions);
+    // Every rank throws unless each text of the plan has exactly one result.
+    auto const all = dp::all_gather_in_order(comm, plan, mine);
     dp::on_rank_zero(comm, [&] {
-        std::printf("%d of %d texts right\n", totals["right"], totals["texts"]);
+        auto const is_right = [&](auto const& result) { return result.value == held_out[result.sample].label; };
+        std::printf("%td of %zu texts right\n", std::ranges::count_if(all, is_right), all.size());
         for (std::size_t text = 0; text < all.size(); text += 301)
-            std::printf("text %4zu  is %-14s predicted %s\n", text, held_out[text].label.c_str(), all[text].c_str());
+            std::printf("text %4zu  is %-14s predicted %s\n", text, held_out[text].label.c_str(),
+                        all[text].value.value_or("nothing").c_str());
     });
 }
 

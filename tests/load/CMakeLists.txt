@@ -1,1 +1,2 @@
-dataparallel_test(loader SOURCES block_shuffle.cpp delivery.cpp reading.cpp faults.cpp token_rows.cpp COMPONENTS loader format)
+dataparallel_test(loader SOURCES block_shuffle.cpp delivery.cpp reading.cpp faults.cpp token_rows.cpp stuck.cpp
+                  processes.cpp results.cpp COMPONENTS loader format)

@@ -42,8 +42,8 @@ private:
             for (std::uint64_t first = 0; first < slots; first += width_) use(first, width_);
             return;
         }
-        if (offsets_.empty() || offsets_.front() != 0 ||
-            !std::is_sorted(offsets_.data(), offsets_.data() + offsets_.size()) || count(offsets_.back()) != slots)
+        if (offsets_.empty() || offsets_.front() != 0 || !std::ranges::is_sorted(offsets_) ||
+            count(offsets_.back()) != slots)
             detail::fail<config_error>(who, ": the ", offsets_.size(), " offsets do not rise from 0 to the ", slots,
                                        " slots; pass the `padded_offsets` that collate wrote");
         for (std::size_t k = 1; k < offsets_.size(); ++k)
