@@ -7,7 +7,10 @@
 #include <dataparallel/format/lengths.hpp>
 #include <dataparallel/format/megatron.hpp>
 #include <dataparallel/format/sample_files.hpp>
+#include <dataparallel/records/any_record_source.hpp>
 #include <dataparallel/records/computed_records.hpp>
+#include <dataparallel/records/file_block.hpp>
+#include <dataparallel/records/file_table.hpp>
 #include <dataparallel/records/record_source.hpp>
 #include <dataparallel/records/same_files.hpp>
 #include <dataparallel/storage/any_storage.hpp>

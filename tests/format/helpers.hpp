@@ -1,7 +1,8 @@
 #pragma once
 
 #include <dataparallel/comm/single_communicator.hpp>
-#include <dataparallel/format/detail/block.hpp>
+#include <dataparallel/format/detail/bytes.hpp>
+#include <dataparallel/records/record_source.hpp>
 #include <dataparallel/storage/listing.hpp>
 #include <dataparallel/storage/local.hpp>
 #include <dataparallel/testing/memory_storage.hpp>

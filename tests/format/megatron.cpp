@@ -158,3 +158,16 @@ TEST_CASE("a second Megatron writer of one prefix is refused, and a dead one's f
     CHECK_NOTHROW(dp::megatron_writer(folder / "a"));
     CHECK(read_file(folder / "a.idx") == wide_index);
 }
+
+TEST_CASE("Megatron sequences that pass the writer's buffer keep their order") {
+    scratch_folder const folder;
+    dp::megatron_writer writer(folder / "a");
+    std::vector<std::int32_t> all;
+    for (int const length : {3, 16'381, 1, 40'000, 9'000, 9'000, 2}) {
+        auto const tokens = std::views::iota(static_cast<int>(all.size())) | std::views::take(length);
+        writer.add_document(tokens);
+        std::ranges::copy(tokens, std::back_inserter(all));
+    }
+    writer.finish();
+    CHECK((read_file(folder / "a.bin") == little_endian(all)));
+}

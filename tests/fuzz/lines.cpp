@@ -26,8 +26,12 @@ void fuzz(std::string_view input) {
     }
     require(next == records.size());
 
-    dp::detail::line_table const table(from, from.list(""), {});
-    auto parts = table.scan(0, cut / 16);
-    for (auto const start : table.scan(cut / 16, dp::no_limit)) parts.push_back(start);
-    require(parts == table.scan(0, dp::no_limit));
+    auto const scan = [&](std::uint64_t first, std::uint64_t end, std::vector<std::uint64_t>& starts) {
+        dp::detail::line_scan(records, records.files()[1], true, dp::no_limit).run(first, end, head.size(), starts);
+    };
+    auto const middle = std::min<std::uint64_t>(cut / 16, records.files()[1].size);
+    std::vector<std::uint64_t> parts;
+    scan(0, middle, parts);
+    scan(middle, records.files()[1].size, parts);
+    require(std::ranges::equal(parts, records.index_of(1)));
 }

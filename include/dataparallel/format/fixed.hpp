@@ -2,10 +2,11 @@
 
 // Needs only the standard library.
 
-#include <dataparallel/format/detail/block.hpp>
+#include <dataparallel/format/detail/bytes.hpp>
+#include <dataparallel/records/file_block.hpp>
 
-#include <memory>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -20,76 +21,74 @@ struct fixed_records_options {
 
 namespace detail {
 
-struct fixed_table : file_table {
-    fixed_table(std::string_view name, any_storage from, std::vector<file_info> listed,
-                fixed_records_options const& options)
-        : file_table(name, std::move(from), std::move(listed), options.detect_changes),
-          record_bytes(require_positive(options.record_bytes, message(name, ": record_bytes"))),
-          header_bytes(options.header_bytes) {
-        if (record_bytes > options.max_record_bytes)
-            fail<config_error>(name, ": a record is refused: ", over_limit(record_bytes, options.max_record_bytes));
-        std::uint64_t total = 0;
-        for (auto const& file : files()) {
-            total = checked_add(total, file.size, "the size of the files");
-            if (file.size < header_bytes)
-                fail<data_error>(name, ": '", file.name, "' has ", file.size, " bytes, fewer than its header of ",
-                                 header_bytes, "; leave it out, or copy it again");
-            auto const body = file.size - header_bytes;
-            if (body % record_bytes != 0)
-                fail<data_error>(name, ": ", to_string(record_origin{file.name, body / record_bytes}), " is cut at ",
-                                 body % record_bytes, " of its ", record_bytes, " bytes; check record_bytes and ",
-                                 "header_bytes, leave the file out, or copy it again");
-            add_count(body / record_bytes);
-        }
-    }
-
-    std::uint64_t record_bytes;
-    std::uint64_t header_bytes;
-};
-
-class fixed_block : public block_base {
+/// It needs no view for each record.
+class fixed_block : public file_block {
 public:
-    fixed_block(std::shared_ptr<fixed_table const> const& table, record_run run)
-        : block_base(table, run), stride_(table->record_bytes), buffer_(run.size * stride_) {
-        table->for_each_piece(run, [&](file_piece const& piece) {
-            auto const out = buffer_.part(piece.place * stride_, piece.count * stride_);
-            auto const offset = table->header_bytes + piece.first * stride_;
-            reject(piece.place, piece.count, table->try_read(table->files()[piece.file], offset, out));
+    fixed_block(file_table const& table, record_run run, std::uint64_t header_bytes, std::uint64_t stride)
+        : file_block(table, run), stride_(stride), bytes_(allocate(run.size * stride)) {
+        table.for_each_piece(run, [&](file_piece const& piece) {
+            read_into(piece, header_bytes + piece.first * stride,
+                      bytes_.subspan(piece.place * stride, piece.size * stride));
         });
     }
 
     std::span<std::byte const> operator[](std::size_t k) const {
         require_good(k);
-        return buffer_.part(k * stride_, stride_);
+        return bytes_.subspan(k * stride_, stride_);
     }
 
 private:
     std::size_t stride_;
-    read_buffer<std::byte> buffer_;
+    std::span<std::byte> bytes_;
 };
 
 } // namespace detail
 
 /// Files of records that all have one size, numbered through the files in the order given.
 /// A record is a `std::span<std::byte const>`. Making it reads nothing; a file that ends within a record is refused.
-class fixed_records : public detail::file_source<detail::fixed_table> {
+class fixed_records : public file_table {
 public:
     fixed_records(any_storage from, std::vector<file_info> listed, fixed_records_options const& options)
         : fixed_records("fixed_records", std::move(from), std::move(listed), options) {}
 
-    std::uint64_t record_bytes() const { return state_->record_bytes; }
+    std::uint64_t record_bytes() const { return record_bytes_; }
 
     std::uint64_t bytes(record_run run) const {
-        state_->require(run);
-        return run.size * record_bytes();
+        require_run(run);
+        return run.size * record_bytes_;
     }
 
-    detail::fixed_block read(record_run run) const { return {state_, run}; }
+    detail::fixed_block read(record_run run) const { return {*this, run, header_bytes_, record_bytes_}; }
 
 protected:
     fixed_records(std::string_view who, any_storage from, std::vector<file_info> listed,
                   fixed_records_options const& options)
-        : file_source(std::make_shared<detail::fixed_table>(who, std::move(from), std::move(listed), options)) {}
+        : file_table(std::string(who), std::move(from), std::move(listed), {options.detect_changes}),
+          record_bytes_(detail::require_positive(options.record_bytes, detail::message(who, ": record_bytes"))),
+          header_bytes_(options.header_bytes) {
+        if (record_bytes_ > options.max_record_bytes)
+            detail::fail<config_error>(
+                who, ": a record is refused: ", detail::over_limit(record_bytes_, options.max_record_bytes));
+        set_counts([this](std::size_t file) { return records_in(files()[file]); });
+    }
+
+private:
+    std::uint64_t records_in(file_info const& file) const {
+        if (file.size < header_bytes_)
+            detail::fail<data_error>(format_name(), ": '", file.name, "' has ", file.size,
+                                     " bytes, fewer than its header of ", header_bytes_,
+                                     "; leave it out, or copy it again");
+        auto const body = file.size - header_bytes_;
+        if (body % record_bytes_ != 0)
+            detail::fail<data_error>(format_name(), ": ", to_string(record_origin{file.name, body / record_bytes_}),
+                                     " is cut at ", body % record_bytes_, " of its ", record_bytes_,
+                                     " bytes; check record_bytes and ",
+                                     "header_bytes, leave the file out, or copy it again");
+        return body / record_bytes_;
+    }
+
+    std::uint64_t record_bytes_;
+    std::uint64_t header_bytes_;
 };
 
 } // namespace dataparallel

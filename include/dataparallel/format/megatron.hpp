@@ -3,10 +3,13 @@
 // Needs only the standard library.
 
 #include <dataparallel/format/detail/megatron_index.hpp>
+#include <dataparallel/records/file_block.hpp>
 
 #include <algorithm>
 #include <limits>
 #include <memory>
+#include <optional>
+#include <ranges>
 #include <span>
 #include <string>
 #include <utility>
@@ -22,24 +25,23 @@ struct megatron_records_options {
 
 namespace detail {
 
-inline std::shared_ptr<megatron_table const> open_megatron(any_storage const& from, std::vector<file_info> indexes,
-                                                           bool detect_changes) {
+/// The `.bin` file of each `.idx` file.
+inline std::vector<file_info> megatron_data_files(any_storage const& from, std::vector<file_info> const& listed) {
     auto const stem = [](file_info const& file) { return file.name.substr(0, file.name.size() - 4); };
     std::vector<std::string> stems;
     std::vector<file_info> data;
-    for (auto const& file : indexes) {
+    for (auto const& file : listed) {
         if (!file.name.ends_with(".idx")) continue;
         stems.push_back(stem(file));
         data.push_back(from.stat(stem(file) + ".bin"));
     }
-    std::sort(stems.begin(), stems.end());
-    for (auto const& file : indexes)
+    std::ranges::sort(stems);
+    for (auto const& file : listed)
         if (!file.name.ends_with(".idx") &&
-            !(file.name.ends_with(".bin") && std::binary_search(stems.begin(), stems.end(), stem(file))))
+            !(file.name.ends_with(".bin") && std::ranges::binary_search(stems, stem(file))))
             fail<data_error>("megatron_records: '", file.name, "' is neither an .idx file nor the .bin file of one; ",
                              "restore its index, or list the files with the suffix .idx");
-    std::erase_if(indexes, [](file_info const& file) { return file.name.ends_with(".bin"); });
-    return std::make_shared<megatron_table>(from, indexes, std::move(data), detect_changes);
+    return data;
 }
 
 /// Returns what is wrong, or nothing.
@@ -69,53 +71,58 @@ std::string convert_tokens(std::byte const* from, std::span<Token> out) {
 /// The sequences of Megatron-LM's `.idx` and `.bin` files. A record is a `std::span<Token const>`, converted if the
 /// file stores another type. Making it reads and checks the indexes, and none of the tokens.
 template <detail::integer Token = std::int32_t>
-class megatron_records : public detail::file_source<detail::megatron_table> {
+class megatron_records : public file_table {
 public:
     /// `listed` holds `.idx` files, and may hold their `.bin` files too.
     megatron_records(any_storage const& from, std::vector<file_info> listed,
                      megatron_records_options const& options = {})
-        : file_source(detail::open_megatron(from, std::move(listed), options.detect_changes)),
-          limit_(detail::require_positive(options.max_record_bytes, "megatron_records: max_record_bytes")),
-          longest_(lengths().empty() ? 0 : *std::ranges::max_element(lengths())) {}
+        : file_table("megatron_records", from, detail::megatron_data_files(from, listed), {options.detect_changes}),
+          limit_(detail::require_positive(options.max_record_bytes, "megatron_records: max_record_bytes")) {
+        std::erase_if(listed, [](file_info const& file) { return file.name.ends_with(".bin"); });
+        index_ = std::make_shared<detail::megatron_index>(*this, listed);
+        set_counts([this](std::size_t file) { return index_->shard_of(file).sequences; });
+        if (!lengths().empty()) longest_ = *std::ranges::max_element(lengths());
+    }
 
     /// Opens `prefix.idx` and `prefix.bin`.
     megatron_records(any_storage const& from, std::string_view prefix, megatron_records_options const& options = {})
         : megatron_records(from, std::vector{from.stat(std::string(prefix) + ".idx")}, options) {}
 
     /// Of every sequence, in tokens: what a planner takes. Valid while any copy of the source is.
-    std::span<std::uint32_t const> lengths() const { return state_->lengths(); }
+    std::span<std::uint32_t const> lengths() const { return index_->lengths(); }
 
-    std::uint64_t documents() const { return state_->documents(); }
+    std::uint64_t documents() const { return index_->documents(); }
 
     /// The sequences of a document.
-    record_run document(std::uint64_t number) const { return state_->document(number); }
+    record_run document(std::uint64_t number) const { return index_->document(number); }
 
     /// Where a sequence starts in its `.bin` file.
     std::uint64_t byte_offset(index sequence) const {
-        auto const& shard = state_->shard_of(state_->file_of(sequence));
-        return (state_->tokens_before(sequence) - shard.first_token) * shard.width;
+        auto const& shard = index_->shard_of(file_of(sequence));
+        return (index_->tokens_before(sequence) - shard.first_token) * shard.width;
     }
 
     std::uint64_t bytes(record_run run) const {
-        state_->require(run);
+        require_run(run);
         if (is_oversize(longest_)) {
             std::uint64_t sum = 0;
             for (auto const length : lengths().subspan(run.first, run.size)) sum += is_oversize(length) ? 0 : length;
             return sum * sizeof(Token);
         }
-        return (state_->tokens_before(run.end()) - state_->tokens_before(run.first)) * sizeof(Token);
+        return (index_->tokens_before(run.end()) - index_->tokens_before(run.first)) * sizeof(Token);
     }
 
     auto read(record_run run) const {
-        block result(state_, run, bytes(run) / sizeof(Token));
-        state_->for_each_piece(run, [&](detail::file_piece const& piece) {
-            auto const of_piece = lengths().subspan(run.first + piece.place, piece.count);
+        block result(*this, run);
+        for_each_piece(run, [&](file_piece const& piece) {
+            auto const of_piece = lengths().subspan(run.first + piece.place, piece.size);
             for (std::size_t k = 0; k < of_piece.size(); ++k) {
                 auto const first = k;
                 while (k < of_piece.size() && !is_oversize(of_piece[k])) ++k;
-                if (k > first) fill(result, piece.place + first, {run.first + piece.place + first, k - first});
+                if (k > first)
+                    fill(result, run.first, {piece.file, piece.first + first, k - first, piece.place + first});
                 if (k < of_piece.size())
-                    result.reject(piece.place + k, 1, detail::over_limit(of_piece[k] * sizeof(Token), limit_));
+                    result.reject(piece.place + k, detail::over_limit(of_piece[k] * sizeof(Token), limit_));
             }
         });
         return result;
@@ -124,15 +131,17 @@ public:
     /// Fills `out` with a sequence's tokens from `offset` on, reading only those.
     void read_tokens(index sequence, std::uint64_t offset, std::span<Token> out) const {
         auto const refuse = [&](auto const&... why) {
-            detail::fail<data_error>(state_->who(), ": ", to_string(origin(sequence)), ": ", why...);
+            detail::fail<data_error>(format_name(), ": ", to_string(origin(sequence)), ": ", why...);
         };
-        auto const file = state_->file_of(sequence);
+        auto const file = file_of(sequence);
         if (auto const length = lengths()[sequence]; offset > length || out.size() > length - offset)
             refuse("it has ", length, " tokens, too few for ", out.size(), " from offset ", offset);
-        detail::read_buffer<std::byte> stored;
-        auto reason = fetch(file, byte_offset(sequence) + offset * state_->shard_of(file).width, out, stored);
-        if (reason.empty()) reason = convert(file, stored, 0, out);
-        if (!reason.empty()) refuse(reason);
+        auto const width = index_->shard_of(file).width;
+        auto const first_byte = byte_offset(sequence) + offset * width;
+        if (is_native(file)) return read_bytes(files()[file], first_byte, std::as_writable_bytes(out));
+        detail::read_buffer<std::byte> const stored(out.size() * width);
+        read_bytes(files()[file], first_byte, stored.all());
+        if (auto const reason = convert(file, stored.all(), out); !reason.empty()) refuse(reason);
     }
 
     /// The tokens of several pieces, `{sequence, offset, length}`, end to end: a row of `concatenate`, or a batch's.
@@ -147,46 +156,42 @@ public:
     }
 
 private:
-    using block = detail::view_block<std::span<Token const>, Token>;
+    using block = view_block<std::span<Token const>>;
 
     bool is_oversize(std::uint64_t length) const { return length * sizeof(Token) > limit_; }
-    bool is_native(std::size_t file) const { return state_->shard_of(file).code == detail::megatron_code<Token>; }
+    bool is_native(std::size_t file) const { return index_->shard_of(file).code == detail::megatron_code<Token>; }
 
-    /// Reads straight into `out` if the file stores `Token`, and otherwise into `stored`.
-    std::string fetch(std::size_t file, std::uint64_t offset, std::span<Token> out,
-                      detail::read_buffer<std::byte>& stored) const {
-        if (is_native(file)) return state_->try_read(files()[file], offset, std::as_writable_bytes(out));
-        stored = detail::read_buffer<std::byte>(out.size() * state_->shard_of(file).width);
-        return state_->try_read(files()[file], offset, stored.all());
-    }
-
-    std::string convert(std::size_t file, detail::read_buffer<std::byte> const& stored, std::size_t first,
-                        std::span<Token> out) const {
+    std::string convert(std::size_t file, std::span<std::byte const> stored, std::span<Token> out) const {
         std::string reason;
-        if (is_native(file)) return reason;
-        detail::with_megatron_type(state_->shard_of(file).code, [&]<class Stored>(Stored) {
-            reason = detail::convert_tokens<Stored>(stored.all().data() + first * sizeof(Stored), out);
+        detail::with_megatron_type(index_->shard_of(file).code, [&]<class Stored>(Stored) {
+            reason = detail::convert_tokens<Stored>(stored.data(), out);
         });
         return reason;
     }
 
-    /// `run` lies in one file.
-    void fill(block& result, std::size_t place, record_run run) const {
-        auto const file = state_->file_of(run.first);
-        auto const tokens = result.take(bytes(run) / sizeof(Token));
-        detail::read_buffer<std::byte> stored;
-        if (result.reject(place, run.size, fetch(file, byte_offset(run.first), tokens, stored))) return;
+    /// Reads straight into the block if the file stores `Token`.
+    void fill(block& result, index block_start, file_piece const& piece) const {
+        record_run const run{block_start + piece.place, piece.size};
+        auto const width = index_->shard_of(piece.file).width;
+        auto const tokens = result.template allocate<Token>(bytes(run) / sizeof(Token));
+        std::optional<detail::read_buffer<std::byte>> stored;
+        if (!is_native(piece.file)) stored.emplace(tokens.size() * width);
+        if (!result.read_into(piece, byte_offset(run.first), stored ? stored->all() : std::as_writable_bytes(tokens)))
+            return;
         std::size_t first = 0;
-        for (auto const length : lengths().subspan(run.first, run.size)) {
+        for (auto place = piece.place; auto const length : lengths().subspan(run.first, run.size)) {
             auto const sequence = tokens.subspan(first, length);
-            result.reject(place, 1, convert(file, stored, first, sequence));
+            if (stored)
+                if (auto reason = convert(piece.file, stored->all().subspan(first * width), sequence); !reason.empty())
+                    result.reject(place, std::move(reason));
             result.set(place++, sequence);
             first += length;
         }
     }
 
+    std::shared_ptr<detail::megatron_index const> index_;
     std::uint64_t limit_;
-    std::uint64_t longest_;
+    std::uint64_t longest_ = 0;
 };
 
 } // namespace dataparallel

@@ -3,7 +3,8 @@
 // Needs only the standard library. Not in the umbrella header.
 
 #include <dataparallel/format/detail/megatron_index.hpp>
-#include <dataparallel/format/detail/pending_file.hpp>
+#include <dataparallel/format/detail/unpublished_file.hpp>
+#include <dataparallel/os/fork.hpp>
 
 #include <filesystem>
 #include <initializer_list>
@@ -16,6 +17,7 @@ namespace dataparallel {
 
 /// Writes `prefix.bin` and `prefix.idx`, byte for byte as Megatron-LM's `IndexedDatasetBuilder` does.
 /// Neither appears before `finish`. A sequence that throws `data_error` adds nothing, and the writer stays usable.
+/// In a forked child every call throws, and destroying the copy leaves the files alone.
 template <class Token = std::int32_t>
     requires(detail::megatron_code<Token> != 0)
 class megatron_writer {
@@ -82,14 +84,16 @@ public:
 
 private:
     void require_open() const {
+        home_.require("megatron_writer");
         if (!is_open_) detail::fail<config_error>("megatron_writer: it has finished or failed; make a new one");
     }
 
-    detail::pending_file data_;
-    detail::pending_file index_;
+    detail::unpublished_file data_;
+    detail::unpublished_file index_;
     std::vector<Token> sequence_;
     std::vector<std::int32_t> lengths_;
     std::vector<std::uint64_t> bounds_{0};
+    detail::os::home_process home_;
     bool is_open_ = true;
 };
 

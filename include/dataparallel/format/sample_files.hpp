@@ -2,7 +2,8 @@
 
 // Needs only the standard library.
 
-#include <dataparallel/format/detail/block.hpp>
+#include <dataparallel/format/detail/bytes.hpp>
+#include <dataparallel/records/file_block.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 
 #include <algorithm>
@@ -43,59 +44,54 @@ inline std::string_view class_of(std::string_view name, std::string_view prefix,
     return name.substr(prefix.size(), slash - prefix.size());
 }
 
-struct sample_table : file_table {
-    sample_table(std::string_view name, any_storage from, std::vector<file_info> listed,
-                 file_records_options const& options)
-        : file_table(name, std::move(from), std::move(listed), options.detect_changes),
-          limit(require_positive(options.max_record_bytes, message(name, ": max_record_bytes"))) {
-        for (auto const& file : files()) {
-            add_count(1);
-            offsets.push_back(checked_add(offsets.back(), file.size > limit ? 0 : file.size, "the size of the files"));
-        }
-    }
-
-    std::uint64_t limit;
-    std::vector<std::uint64_t> offsets{0}; // Of the files within the limit, as if joined.
-    std::vector<std::uint32_t> labels;
-    std::vector<std::string> classes;
-};
-
-template <class View>
-class sample_source : public file_source<sample_table> {
+/// Each file is one record.
+class sample_files : public file_table {
 public:
     std::uint64_t bytes(record_run run) const {
-        state_->require(run);
-        return state_->offsets[run.end()] - state_->offsets[run.first];
+        require_run(run);
+        return (*offsets_)[run.end()] - (*offsets_)[run.first];
     }
 
-    view_block<View> read(record_run run) const {
-        view_block<View> block(state_, run, bytes(run));
+protected:
+    sample_files(std::string const& who, any_storage from, std::vector<file_info> listed,
+                 file_records_options const& options)
+        : file_table(who, std::move(from), std::move(listed), {options.detect_changes}),
+          limit_(require_positive(options.max_record_bytes, who + ": max_record_bytes")) {
+        set_counts([](std::size_t) { return std::uint64_t{1}; });
+        auto const to_read = [this](std::size_t file) { return files()[file].size > limit_ ? 0 : files()[file].size; };
+        offsets_ = std::make_shared<std::vector<std::uint64_t>>(running_sums(size(), to_read, "the size of the files"));
+    }
+
+    /// `view_of(bytes, record)` makes a record.
+    template <class View, class ViewOf>
+    view_block<View> read_as(record_run run, ViewOf view_of) const {
+        view_block<View> block(*this, run);
         for (std::size_t k = 0; k < run.size; ++k) {
-            auto const& file = files()[run.first + k];
-            auto const out = block.take(bytes({run.first + k, 1}));
-            block.reject(k, 1,
-                         file.size > state_->limit ? over_limit(file.size, state_->limit)
-                                                   : state_->try_read(file, 0, out));
-            if constexpr (std::same_as<View, labelled_file>)
-                block.set(k, {out, state_->labels[run.first + k]});
-            else
-                block.set(k, out);
+            auto const file = run.first + k;
+            if (auto const whole = files()[file].size; whole > limit_)
+                block.reject(k, over_limit(whole, limit_));
+            else if (auto const content = block.read({file, 0, 1, k}, 0, whole))
+                block.set(k, view_of(*content, file));
         }
         return block;
     }
 
-protected:
-    using file_source::file_source;
+private:
+    std::uint64_t limit_;
+    std::shared_ptr<std::vector<std::uint64_t> const> offsets_; // Of the files within the limit, as if joined.
 };
 
 } // namespace detail
 
 /// One record for each file, in the order given: a `std::span<std::byte const>` of all of it.
-class file_records : public detail::sample_source<std::span<std::byte const>> {
+class file_records : public detail::sample_files {
 public:
     file_records(any_storage from, std::vector<file_info> listed, file_records_options const& options = {})
-        : sample_source(
-              std::make_shared<detail::sample_table>("file_records", std::move(from), std::move(listed), options)) {}
+        : sample_files("file_records", std::move(from), std::move(listed), options) {}
+
+    view_block<std::span<std::byte const>> read(record_run run) const {
+        return read_as<std::span<std::byte const>>(run, [](auto content, index) { return content; });
+    }
 };
 
 /// The sorted names of the folders directly below `folder` that hold any of `files`.
@@ -105,48 +101,57 @@ inline std::vector<std::string> class_names(std::vector<file_info> const& files,
     for (auto const& file : files)
         if (auto const name = detail::class_of(file.name, prefix, "class_names"); names.empty() || names.back() != name)
             names.emplace_back(name);
-    std::sort(names.begin(), names.end());
+    std::ranges::sort(names);
     names.erase(std::unique(names.begin(), names.end()), names.end());
     return names;
 }
 
 /// One `labelled_file` for each file, in the order given. `folder/cat/x/1.jpg` is of the class "cat".
-class class_records : public detail::sample_source<labelled_file> {
+class class_records : public detail::sample_files {
 public:
     class_records(any_storage from, std::vector<file_info> listed, class_records_options const& options)
-        : sample_source(make_table(std::move(from), std::move(listed), options)) {}
+        : sample_files("class_records", std::move(from), std::move(listed),
+                       {options.max_record_bytes, options.detect_changes}),
+          labelling_(std::make_shared<labelling const>(labelling{options.classes, find_labels(options)})) {}
 
-    std::vector<std::string> const& classes() const { return state_->classes; }
+    std::vector<std::string> const& classes() const { return labelling_->classes; }
 
     /// Every record's label, known without a read.
-    std::span<std::uint32_t const> labels() const { return state_->labels; }
+    std::span<std::uint32_t const> labels() const { return labelling_->labels; }
+
+    view_block<labelled_file> read(record_run run) const {
+        return read_as<labelled_file>(
+            run, [this](auto content, index record) { return labelled_file{content, labels()[record]}; });
+    }
 
 private:
-    template <class Labels = std::map<std::string_view, std::uint32_t>>
-    static std::shared_ptr<detail::sample_table const> make_table(any_storage from, std::vector<file_info> listed,
-                                                                  class_records_options const& options) {
-        constexpr std::string_view who = "class_records";
+    struct labelling {
+        std::vector<std::string> classes;
+        std::vector<std::uint32_t> labels;
+    };
+
+    std::vector<std::uint32_t> find_labels(class_records_options const& options) const {
+        auto const& who = format_name();
         if (options.classes.empty())
             detail::fail<config_error>(who, ": classes is empty; set it to class_names() of the training files");
-        Labels labels;
+        std::map<std::string_view, std::uint32_t> label_of;
         for (auto const& name : options.classes)
-            if (!labels.emplace(name, static_cast<std::uint32_t>(labels.size())).second)
+            if (!label_of.emplace(name, static_cast<std::uint32_t>(label_of.size())).second)
                 detail::fail<config_error>(who, ": classes has '", name, "' twice");
         auto const prefix = detail::folder_prefix(options.folder, who);
-        auto table = std::make_shared<detail::sample_table>(
-            who, std::move(from), std::move(listed),
-            file_records_options{options.max_record_bytes, options.detect_changes});
-        for (auto const& file : table->files()) {
+        std::vector<std::uint32_t> all;
+        for (auto const& file : files()) {
             auto const name = detail::class_of(file.name, prefix, who);
-            auto const found = labels.find(name);
-            if (found == labels.end())
+            auto const found = label_of.find(name);
+            if (found == label_of.end())
                 detail::fail<data_error>(who, ": '", file.name, "' is of the class '", name,
                                          "', which is not among the classes; add it, or leave its files out");
-            table->labels.push_back(found->second);
+            all.push_back(found->second);
         }
-        table->classes = options.classes;
-        return table;
+        return all;
     }
+
+    std::shared_ptr<labelling const> labelling_;
 };
 
 } // namespace dataparallel

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <dataparallel/comm/guards.hpp>
-#include <dataparallel/format/detail/file_table.hpp>
+#include <dataparallel/records/file_table.hpp>
 
 #include <algorithm>
 #include <string>

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <dataparallel/format/detail/block.hpp>
+#include <dataparallel/format/detail/bytes.hpp>
+#include <dataparallel/records/file_table.hpp>
 
-#include <array>
+#include <algorithm>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 namespace dataparallel::detail {
@@ -39,8 +39,8 @@ public:
         };
         while (at < file_.size && (is_ours ? start_ : at) < end) {
             auto const wanted = std::max(at, end) - at + overrun_bytes + (is_ours ? at - start_ : 0);
-            auto const chunk = buffer.part(0, std::min({wanted, chunk_bytes, file_.size - at}));
-            table_.read(file_, at, chunk);
+            auto const chunk = buffer.all().first(std::min({wanted, chunk_bytes, file_.size - at}));
+            table_.read_bytes(file_, at, chunk);
             if (at == 0) require_text(as_text(chunk));
             for (auto text = as_text(chunk); !text.empty() && start_ < end;) {
                 auto const line = text.substr(0, text.find('\n'));
@@ -62,7 +62,7 @@ private:
 
     template <class... Parts>
     [[noreturn]] void refuse(Parts const&... why) const {
-        fail<data_error>(table_.who(), ": '", file_.name, "' ", why...);
+        fail<data_error>(table_.format_name(), ": '", file_.name, "' ", why...);
     }
 
     void require_text(std::string_view head) const {

@@ -1,11 +1,14 @@
 #pragma once
 
-#include <dataparallel/format/detail/block.hpp>
+#include <dataparallel/format/detail/bytes.hpp>
+#include <dataparallel/records/file_table.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
 #include <numeric>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -40,24 +43,23 @@ T load_unaligned(std::byte const* from) {
     return value;
 }
 
-/// The `.idx` files of a source, checked whole and kept in little more than 4 bytes a sequence. Its files are the
-/// `.bin` ones.
-class megatron_table : public file_table {
+/// The `.idx` files of a source, checked whole and kept in little more than 4 bytes a sequence.
+class megatron_index {
 public:
     struct shard {
         std::uint8_t code;
         std::uint64_t width;
         std::uint64_t first_token;
+        std::uint64_t sequences;
     };
 
-    megatron_table(any_storage const& from, std::vector<file_info> const& indexes, std::vector<file_info> data,
-                   bool detect_changes)
-        : file_table("megatron_records", from, std::move(data), detect_changes) {
+    /// The table's files are the `.bin` ones, in the order of `indexes`.
+    megatron_index(file_table table, std::vector<file_info> const& indexes) : table_(std::move(table)) {
         std::vector<header> headers;
         std::uint64_t sequences = 0;
         for (auto const& file : indexes) sequences += headers.emplace_back(read_header(file)).sequences;
         lengths_.reserve(sequences);
-        for (std::size_t k = 0; k < indexes.size(); ++k) add_shard(indexes[k], headers[k], files()[k]);
+        for (std::size_t k = 0; k < indexes.size(); ++k) add_shard(indexes[k], headers[k], table_.files()[k]);
         if (lengths_.size() % mark_step == 0) marks_.push_back(tokens_);
     }
 
@@ -72,7 +74,8 @@ public:
     }
 
     record_run document(std::uint64_t number) const {
-        if (number >= documents_) fail<data_error>(who(), ": there is no document ", number, " among ", documents_);
+        if (number >= documents_)
+            fail<data_error>("megatron_records: there is no document ", number, " among ", documents_);
         if (document_starts_.empty()) return {number, 1};
         return {document_starts_[number], document_starts_[number + 1] - document_starts_[number]};
     }
@@ -89,13 +92,13 @@ private:
 
     template <class... Parts>
     [[noreturn]] void refuse(file_info const& file, Parts const&... why) const {
-        fail<data_error>(who(), ": '", file.name, "' ", why...);
+        fail<data_error>("megatron_records: '", file.name, "' ", why...);
     }
 
     header read_header(file_info const& file) const {
         std::array<std::byte, megatron_header_bytes> head{};
         if (file.size < head.size()) refuse(file, "has ", file.size, " bytes, too few for an index; copy it again");
-        read(file, 0, head);
+        table_.read_bytes(file, 0, head);
         if (!as_text(head).starts_with(megatron_magic)) refuse(file, "does not start with MMIDIDX, as an index does");
         if (auto const version = load_unaligned<std::uint64_t>(&head[9]); version != 1)
             refuse(file, "has format version ", version, "; only version 1 is known");
@@ -115,8 +118,8 @@ private:
     void for_each_value(file_info const& file, std::uint64_t offset, std::uint64_t values, Visit visit) const {
         read_buffer<T> const buffer(std::min<std::uint64_t>(values, (8 << 20) / sizeof(T)));
         for (std::uint64_t k = 0; k < values;) {
-            auto const chunk = buffer.part(0, std::min<std::uint64_t>(buffer.all().size(), values - k));
-            read(file, offset + k * sizeof(T), std::as_writable_bytes(chunk));
+            auto const chunk = buffer.all().first(std::min<std::uint64_t>(buffer.all().size(), values - k));
+            table_.read_bytes(file, offset + k * sizeof(T), std::as_writable_bytes(chunk));
             for (T const value : chunk) visit(k++, value);
         }
     }
@@ -124,7 +127,7 @@ private:
     void add_shard(file_info const& file, header const& head, file_info const& data) {
         auto const first = lengths_.size();
         auto const sequences = head.sequences;
-        shards_.push_back({head.code, head.width, tokens_});
+        shards_.push_back({head.code, head.width, tokens_, sequences});
         for_each_value<std::int32_t>(file, megatron_header_bytes, sequences, [&](std::uint64_t k, std::int32_t length) {
             if (length < 0) refuse(file, "gives sequence ", k, " the length ", length, "; write it again");
             if (lengths_.size() % mark_step == 0) marks_.push_back(tokens_);
@@ -151,7 +154,6 @@ private:
             last = bound;
         });
         if (last != sequences) refuse(file, "has ", sequences, " sequences, but its last document ends at ", last);
-        add_count(sequences);
     }
 
     /// While each document is one sequence, which is usual, their starts are not stored.
@@ -165,6 +167,7 @@ private:
         document_starts_.push_back(end);
     }
 
+    file_table table_;
     std::vector<shard> shards_;
     std::vector<std::uint32_t> lengths_;
     std::vector<std::uint64_t> marks_; // The tokens before every `mark_step`th sequence.
