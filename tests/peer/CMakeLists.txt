@@ -1,6 +1,6 @@
 dataparallel_test(peer COMPONENTS peer shm mpi
                   SOURCES blocks.cpp reads.cpp capacity.cpp decoding.cpp publishing.cpp rerun.cpp faults.cpp
-                          hits.cpp closing.cpp protocol.cpp hosts.cpp)
+                          hits.cpp closing.cpp deadlines.cpp forking.cpp protocol.cpp hosts.cpp)
 
 if(DATAPARALLEL_TEST_ALL)
   add_test(NAME peer_hosts COMMAND "${PROJECT_SOURCE_DIR}/scripts/namespaces" 3 1 $<TARGET_FILE:test_peer> [hosts])

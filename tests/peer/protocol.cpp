@@ -16,7 +16,7 @@ struct lone_server {
     std::unique_ptr<peer::link> connect() { return std::make_unique<peer::link>(patient, io, server.endpoint()); }
 
     std::uint64_t size_of_a(peer::link& to) const {
-        to.send(peer::encode_frame({{.kind = kind::read}, "a"}, token));
+        to.send_request({{.kind = kind::read}, "a"}, token);
         return to.receive_reply().size;
     }
 
@@ -101,13 +101,13 @@ TEST_CASE("a wrong token or a malformed request is dropped, and the server carri
     }
     CHECK(lone.shared.stats().rejected == requests.size());
 
-    good->send(signed_frame({.kind = kind::put, .size = ~std::uint64_t{0}}, "huge"));
+    good->send_request({{.kind = kind::put, .size = ~std::uint64_t{0}}, "huge"}, lone.token);
     CHECK_THAT(good->receive_reply().text, says("capacity is 100"));
 
     // Content that is cut short, or is not what was promised, is not published and keeps no room.
     for (std::string const content : {"12", "12345"}) {
         auto const producer = lone.connect();
-        producer->send(signed_frame({.kind = kind::put, .size = 5}, "b"));
+        producer->send_request({{.kind = kind::put, .size = 5}, "b"}, lone.token);
         REQUIRE(producer->receive_reply().kind == kind::done);
         producer->send(bytes_of(content));
     }
@@ -121,7 +121,7 @@ TEST_CASE("a reader that leaves in mid-transfer does not harm the server") {
     lone.source.write("large", std::string(size, 'x'));
     for (int reader = 0; reader < 4; ++reader) {
         auto const leaving = lone.connect();
-        leaving->send(peer::encode_frame({{.kind = kind::read, .length = size}, "large"}, lone.token));
+        leaving->send_request({{.kind = kind::read, .length = size}, "large"}, lone.token);
         if (reader % 2 == 0) CHECK(leaving->receive_reply().kind == kind::stored);
     }
     CHECK(lone.size_of_a(*lone.connect()) == 3);
@@ -160,8 +160,8 @@ TEST_CASE("more readers at once than a node has connections wait their turn") {
     CHECK(job[0].stats().lost_nodes == 0);
 }
 
-TEST_CASE("a holder that dies, stalls or garbles in mid-transfer: the right bytes come from the source") {
-    std::string const fault = GENERATE("dies", "stalls", "garbles");
+TEST_CASE("a holder that dies, stalls, garbles or answers another request: the right bytes come from the source") {
+    std::string const fault = GENERATE("dies", "stalls", "garbles", "answers another");
     auto const content = noise(100'000, 4);
     dp::testing::memory_storage source;
     source.write("a", content);
@@ -174,14 +174,20 @@ TEST_CASE("a holder that dies, stalls or garbles in mid-transfer: the right byte
         peer::net_error ended;
         auto socket = listener.accept(ended);
         listener.close();
+        // Another file of the same size passes every checksum.
+        bool const is_another = fault == "answers another";
+        auto const served = is_another ? noise(content.size(), 6) : content;
         std::vector<std::uint64_t> sums;
-        peer::add_sums(sums, bytes_of(content), 0);
+        peer::add_sums(sums, bytes_of(served), 0);
         std::array<char, sizeof(peer::header) + 1> request{};
         auto const send = [&](auto const& bytes) { peer::asio::write(socket, peer::asio::buffer(bytes), ended); };
         peer::asio::read(socket, peer::asio::buffer(request), ended);
-        send(peer::encode_frame(peer::header{.kind = kind::stored, .size = content.size()}));
+        peer::header asked;
+        std::memcpy(static_cast<void*>(&asked), request.data(), sizeof asked);
+        std::uint64_t const answered = peer::sum_of(asked, is_another ? "b" : "a");
+        send(peer::encode_frame(peer::header{.kind = kind::stored, .size = content.size(), .request = answered}));
         send(sums);
-        send(fault == "garbles" ? noise(content.size(), 5) : content.substr(0, 50'000));
+        send(is_another ? served : fault == "garbles" ? noise(content.size(), 5) : content.substr(0, 50'000));
         if (fault != "dies") peer::asio::read(socket, peer::asio::buffer(request), ended);
     });
 
@@ -190,9 +196,10 @@ TEST_CASE("a holder that dies, stalls or garbles in mid-transfer: the right byte
     peer::network net(shared, job, nullptr);
     peer::catalog const published(job, net);
     peer::hit_table const table;
+    auto const folder = peer::open_file(job.folder, O_PATH);
     std::string got(content.size(), '\0');
-    CHECK_NOTHROW(
-        peer::reader(shared, job, table, net, published, from).read("a", 0, std::as_writable_bytes(std::span(got))));
+    CHECK_NOTHROW(peer::reader(shared, job, table, folder, net, published, from)
+                      .read("a", 0, std::as_writable_bytes(std::span(got))));
     holder.join();
     CHECK((got == content));
     CHECK(shared.stats().source.objects == 1);

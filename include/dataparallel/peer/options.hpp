@@ -28,7 +28,8 @@ struct peer_cache_options {
     std::function<std::vector<std::byte>(std::string_view name, std::span<std::byte const> stored)> decode = {};
     /// A node that is silent for this long counts as lost. One that is busy with the source is not silent.
     std::chrono::milliseconds timeout = std::chrono::seconds(10);
-    /// How long to wait for a node that is busy, before reading the source without it.
+    /// How long to wait for a node that is busy, before reading the source without it. It also bounds the waits of
+    /// `flush`, `close` and the destructor for a background publish, the source or the decoder.
     std::chrono::milliseconds busy_timeout = std::chrono::minutes(10);
     /// How long a lost node, or a disk that refused a write, is left alone.
     std::chrono::milliseconds retry_after = std::chrono::seconds(10);

@@ -2,6 +2,7 @@
 
 // Needs Boost.Asio and xxHash: link dataparallel::peer. Not in the umbrella header.
 
+#include <dataparallel/comm/deadline.hpp>
 #include <dataparallel/peer/detail/shared_cache.hpp>
 #include <dataparallel/peer/options.hpp>
 
@@ -22,6 +23,8 @@ private:
 /// A storage that keeps another's files on the nodes' own disks, so that the job reads each of them from there once.
 /// Copies share the cache. Any thread may call anything but `close`, which uses the communicator.
 /// Destroying the last copy without `close` stops serving at once, and the other nodes go on without this one.
+/// It waits up to `busy_timeout` for the source and the decoder, and leaves behind a call that takes longer.
+/// A forked child may read, list and find; the rest throws there, and destroying its copy changes nothing.
 class peer_cache {
 public:
     /// Collective. Every rank's `source` has the same files. `comm` must live until `close`.
@@ -31,22 +34,23 @@ public:
         std::string root;
         if constexpr (requires { std::filesystem::path(source.root()); })
             root = (std::filesystem::path(source.root()) / "").lexically_normal().string();
-        cache_ = std::make_shared<detail::peer::shared_cache>(std::move(comm), std::forward<S>(source), root,
-                                                              std::move(options));
+        using detail::peer::shared_cache;
+        cache_.reset(new shared_cache(std::move(comm), std::forward<S>(source), root, std::move(options)),
+                     shared_cache::destroy);
     }
 
     /// The source's files and the published objects, sorted by name. With a decoder, learning their sizes decodes them.
     std::vector<file_info> list(std::string_view folder) const {
-        return cache_->use([&](parts& my) { return my.list(folder); });
+        return cache_->query([&](client& my) { return my.list(folder); });
     }
 
     file_info stat(std::string_view name) const {
-        return cache_->use([&](parts& my) { return my.objects.stat(checked(name)); });
+        return cache_->query([&](client& my) { return my.objects.stat(checked(name)); });
     }
 
     /// The first read of any part of a file fetches all of it, if its home has room.
     void read(std::string_view name, std::uint64_t offset, std::span<std::byte> out) const {
-        cache_->use([&](parts& my) { my.objects.read(checked(name), offset, out); });
+        cache_->query([&](client& my) { my.objects.read(checked(name), offset, out); });
     }
 
     /// Fetches an object if its home has room, and keeps it there while the result lives.
@@ -55,13 +59,13 @@ public:
         auto const tell_home = [weak = std::weak_ptr(cache_), object = checked(name)](kind what) {
             auto const open = weak.lock();
             return open && open->use([&](parts& my) {
-                return my.published.try_ask(open->job().home_of(object), {{.kind = what}, object}).has_value();
+                return my.calls->published.try_ask(open->job().home_of(object), {{.kind = what}, object}).has_value();
             });
         };
         auto const release = [tell_home](void*) {
             try {
                 tell_home(kind::release);
-            } catch (error const&) { // NOLINT(bugprone-empty-catch): a closed cache holds nothing
+            } catch (error const&) { // NOLINT(bugprone-empty-catch): a closed cache holds nothing, nor does a child
             }
         };
         // To release what a lost home never heard of would end someone else's hold.
@@ -76,40 +80,43 @@ public:
     /// or the holder of an earlier version is silent.
     void publish(std::string_view name, std::span<std::byte const> bytes, publish_options const& options = {}) const {
         cache_->use([&](parts& my) {
-            auto const put = [&my, object = checked(name),
-                              durable = options.fsync](std::span<std::byte const> content) {
-                my.require_not_in_source(object);
-                my.published.publish(object, content, durable);
-            };
-            if (options.background)
-                return my.publisher.add([put, copy = std::vector(bytes.begin(), bytes.end())] { put(copy); });
-            my.publisher.wait();
-            put(bytes);
+            auto const object = checked(name);
+            if (!options.background) {
+                my.tasks->wait(my.busy_deadline());
+                return my.calls->publish(object, bytes, options.fsync);
+            }
+            my.tasks->add(detail::message("publishing '", object, '\''),
+                          [&my, object, copy = std::vector(bytes.begin(), bytes.end()), durable = options.fsync] {
+                              my.calls->publish(object, copy, durable);
+                          });
         });
     }
 
     /// Publishes a file that this rank has finished writing into the source. Only the notice travels.
     void announce(std::string_view name) const {
-        cache_->use([&](parts& my) { my.published.announce(examine(my.from, checked(name))); });
+        cache_->use([&](parts& my) { my.calls->published.announce(my.from.stat(checked(name))); });
     }
 
     /// Removes a published object, or the notice of an announced one. Returns whether there was one.
     /// Throws `cache_error` if its holder cannot be reached.
     bool withdraw(std::string_view name) const {
         return cache_->use([&](parts& my) {
-            my.publisher.wait();
-            return my.published.withdraw(checked(name));
+            my.tasks->wait(my.busy_deadline());
+            return my.calls->published.withdraw(checked(name));
         });
     }
 
-    /// Waits for this rank's background publishes, and throws the first failure among them.
+    /// Waits up to `busy_timeout` for this rank's background publishes, and throws the first failure among them.
     void flush() const {
-        cache_->use([](parts& my) { my.publisher.flush(); });
+        cache_->use([](parts& my) {
+            my.tasks->wait(my.busy_deadline());
+            my.tasks->throw_first_failure();
+        });
     }
 
     /// Empty unless a rank has published or announced the name.
     std::optional<publication> find(std::string_view name) const {
-        auto const notice = cache_->use([&](parts& my) { return my.published.locate(checked(name)); });
+        auto const notice = cache_->query([&](client& my) { return my.published.locate(checked(name)); });
         if (!notice) return std::nullopt;
         bool const in_source = notice->has(detail::peer::flag::from_source);
         return publication{static_cast<int>(notice->rank), notice->size, in_source,
@@ -118,19 +125,15 @@ public:
 
     /// Throws `cache_error` if no rank of this job has published or announced the name in time.
     publication wait_for(std::string_view name, std::chrono::milliseconds timeout) const {
-        using detail::peer::clock;
-        constexpr std::chrono::microseconds longest_pause(20'000);
-        auto const deadline = detail::peer::after(timeout);
-        for (std::chrono::microseconds pause(100);; pause = std::min(2 * pause, longest_pause)) {
-            auto const now = clock::now();
-            auto const found = find(name);
-            if (found && !found->from_earlier_job) return *found;
-            if (now >= deadline)
-                detail::fail<cache_error>("peer_cache: no rank has published '", name, "' in ", timeout.count(),
-                                          " ms; check its producer, or wait longer",
-                                          found ? ". An earlier job did: to accept its object, call find first" : "");
-            std::this_thread::sleep_until(std::min<clock::time_point>(deadline, now + pause));
-        }
+        std::optional<publication> found;
+        detail::peer::poll_until(detail::peer::after(timeout), [&] {
+            found = find(name);
+            return found && !found->from_earlier_job;
+        });
+        if (found && !found->from_earlier_job) return *found;
+        detail::fail<cache_error>("peer_cache: no rank has published '", name, "' in ", timeout.count(),
+                                  " ms; check its producer, or wait longer",
+                                  found ? ". An earlier job did: to accept its object, call find first" : "");
     }
 
     /// The rank that serves the node where a file of the source is cached.
@@ -142,14 +145,20 @@ public:
     std::string address() const { return job().nodes[job().mine].endpoint.address().to_string(); }
     std::uint16_t port() const { return job().nodes[job().mine].endpoint.port(); }
 
-    /// Also after `close`.
+    /// Also after `close`. A forked child counts its own reads, from 0.
     peer_cache_stats stats() const { return cache_->stats(); }
 
     /// Collective. Serves the others until every rank has called it, however long they work. Throws `comm_error` if a
-    /// rank is dead or silent. The cache is closed even if this throws.
-    void close() { cache_->close(); }
+    /// rank is dead or silent. It throws `cache_error` and names the file if a call of the source or the decoder does
+    /// not end in `busy_timeout`; what that call uses must live until it returns. The cache is closed even if this
+    /// throws.
+    void close() { cache_->close(std::nullopt); }
+
+    /// The same, but it gives up on the other ranks, the source and the decoder after `timeout` in all.
+    void close(std::chrono::milliseconds timeout) { cache_->close(detail::peer::after(timeout)); }
 
 private:
+    using client = detail::peer::client;
     using parts = detail::peer::open_cache;
 
     static std::string checked(std::string_view name) { return detail::peer::checked_name(name); }

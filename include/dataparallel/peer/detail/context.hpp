@@ -7,8 +7,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <memory>
 #include <mutex>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 namespace dataparallel::detail::peer {
@@ -20,6 +22,21 @@ inline clock::time_point after(std::chrono::milliseconds time) {
     return clock::now() + std::clamp<std::chrono::milliseconds>(time, {}, std::chrono::hours(24 * 3650));
 }
 
+/// Asks at least once, with growing pauses. Returns whether `is_done()` held by the deadline.
+template <class Done>
+bool poll_until(clock::time_point deadline, Done const& is_done,
+                std::chrono::microseconds longest_pause = std::chrono::milliseconds(20)) {
+    for (std::chrono::microseconds pause(100);; pause = std::min(2 * pause, longest_pause)) {
+        auto const now = clock::now();
+        if (is_done()) return true;
+        if (now >= deadline) return false;
+        std::this_thread::sleep_until(std::min<clock::time_point>(deadline, now + pause));
+    }
+}
+
+/// A wait looks at `context::stopping` this often.
+inline constexpr std::chrono::milliseconds wait_slice(100);
+
 inline std::string reason(int code) { return std::generic_category().message(code); }
 
 inline std::uint64_t random_word() {
@@ -28,10 +45,15 @@ inline std::uint64_t random_word() {
     return word;
 }
 
-/// What all parts of one rank's cache share.
+/// What all parts of a cache share in one process.
 class context {
 public:
-    explicit context(peer_cache_options chosen) : options(std::move(chosen)) {}
+    explicit context(peer_cache_options chosen, bool forked = false)
+        : options(std::move(chosen)), is_in_child(forked), threads(forked ? 1 : 3) {}
+
+    void require_running() const {
+        if (stopping) fail<cache_error>("peer_cache: it was closed during this call");
+    }
 
     void tally(peer_traffic peer_cache_stats::* counter, std::uint64_t bytes) {
         std::scoped_lock const lock(mutex_);
@@ -56,8 +78,11 @@ public:
     }
 
     peer_cache_options const options;
-    std::atomic<bool> stopping = false; ///< Ends every wait on a socket.
-    std::size_t threads = 3;            ///< All that this rank needs, for the error if one is refused.
+    bool const is_in_child;
+    std::size_t threads;                ///< All that this process needs, for the error if one is refused.
+    std::atomic<bool> stopping = false; ///< Ends every wait, and refuses every further call of the source.
+    /// Keeps all parts alive. A task that calls the source locks it, since the cache may be closed without that task.
+    std::weak_ptr<void> owner;
 
 private:
     mutable std::mutex mutex_;

@@ -79,6 +79,7 @@ inline std::vector<object> scan_folder(std::string const& folder, context& share
     std::error_code failure;
     for (std::filesystem::directory_iterator entry(folder, failure), end; !failure && entry != end;
          entry.increment(failure)) {
+        shared.require_running();
         auto const leaf = entry->path().filename().string();
         if (leaf.find_first_not_of("0123456789abcdef") != digits) continue;
         try {

@@ -14,9 +14,12 @@ inline constexpr std::uint64_t max_reply_text = std::uint64_t{1} << 20;
 
 enum class kind : std::uint64_t {
     // Requests. The text is an object's name.
-    heartbeat, ///< `rank` is alive. The reply is `done`, or `unknown` with a silent `rank` once no other works.
-    read,      ///< `length` bytes at `offset`; with length 0, only the size and the time.
-    recheck,   ///< That range of `stamp` arrived damaged.
+    /// `rank` is alive, and the text says which call of its source is slow. The reply is `done`, with a `rank` that
+    /// still
+    /// works, or `unknown` with a lost `rank` once no other works. Its text is that of one of the node's ranks.
+    heartbeat,
+    read,    ///< `length` bytes at `offset`; with length 0, only the size and the time.
+    recheck, ///< That range of `stamp` arrived damaged.
     hold,
     release,
     put,    ///< Publishes `size` bytes whose checksum is `stamp`. They follow once the node has said `done`.
@@ -32,7 +35,7 @@ enum class kind : std::uint64_t {
     failed,    ///< The text says why.
     elsewhere, ///< `rank` has published it.
     stored,    ///< The sums and blocks of the range follow, unless the flag `direct` was set.
-    passed,    ///< It is not kept. Those of the range itself follow, as if that were an object.
+    passed,    ///< It is not kept. Those of the range follow, as if it were an object whose stamp is `request`.
 };
 
 namespace flag {
@@ -43,6 +46,7 @@ inline constexpr std::uint64_t durable = 8;
 inline constexpr std::uint64_t finished = 16; ///< The asker has called `close`; in a reply, all the node's ranks have.
 /// The asker waits in its communicator; in a reply, one of the node's ranks does, where it should be closing.
 inline constexpr std::uint64_t in_collective = 32;
+inline constexpr std::uint64_t gave_up = 64; ///< That rank has left `close` without the others.
 } // namespace flag
 
 struct header {
@@ -57,10 +61,12 @@ struct header {
     std::uint64_t rank = 0;
     std::uint64_t verified_as = 0; ///< As in `slot`.
     std::uint64_t sequence = 0;    ///< As in `object`.
+    /// A request's number on its connection. A reply has its request's `sum` here, which covers the name and the range.
+    std::uint64_t request = 0;
     std::uint64_t text_size = 0;
     std::uint64_t sum = 0;
 
-    bool has(std::uint64_t one_flag) const { return (flags & one_flag) != 0; }
+    bool has(std::uint64_t any_of) const { return (flags & any_of) != 0; }
 };
 
 struct frame : header {

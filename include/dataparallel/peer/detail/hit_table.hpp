@@ -40,12 +40,13 @@ class hit_table {
     };
 
 public:
-    /// The object is in use while this lives.
+    /// The object is in use while `reading` lives.
     struct hit {
         std::uint64_t stamp;
         std::uint64_t size;
         std::int64_t modified;
-        std::unique_ptr<slot, end_read> shared;
+        slot* shared;
+        std::unique_ptr<slot, end_read> reading;
     };
     using slot_ptr = std::unique_ptr<slot, free_slot>;
 
@@ -78,8 +79,9 @@ public:
     /// The node's count of uses, which is the time of the eviction policy.
     std::atomic<std::uint64_t>& uses() const { return *clock_; }
 
-    /// Counts as a use. Any thread of any rank may call it.
-    std::optional<hit> find(std::string_view name) const {
+    /// Counts as a use. Any thread of any rank may call it. A process that may be killed while the job goes on must not
+    /// `keep` the object, which would then stay for good.
+    std::optional<hit> find(std::string_view name, bool keep = true) const {
         constexpr int longest_walk = 64; // Slots that are reused under a walk could lead it in a circle.
         if (slots_.empty()) return std::nullopt;
         auto const wanted = XXH3_128bits(name.data(), name.size());
@@ -88,8 +90,8 @@ public:
             slot& one = slots_[number];
             std::uint64_t const stamp = one.stamp;
             if (stamp != 0 && one.name[0] == wanted.low64 && one.name[1] == wanted.high64) {
-                ++one.readers;
-                hit found{stamp, one.size, one.modified, {&one, {}}};
+                if (keep) ++one.readers;
+                hit found{stamp, one.size, one.modified, &one, {keep ? &one : nullptr, {}}};
                 if (one.stamp != stamp) break;
                 one.last_use = ++uses();
                 return found;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/os/fork.hpp>
 #include <dataparallel/peer/detail/frame.hpp>
 
 #include <utility> // Asio 1.74 needs it and does not include it.
@@ -31,15 +32,53 @@ struct link_refused : link_error {
     using link_error::link_error;
 };
 
+/// A socket that no child process has, whether it forks or runs another program.
+template <class Socket>
+class private_socket : public Socket {
+public:
+    static constexpr int socket_flags = SOCK_CLOEXEC | SOCK_NONBLOCK;
+
+    private_socket(asio::io_context& io, tcp protocol)
+        : private_socket(io, protocol, [&] { return ::socket(protocol.family(), SOCK_STREAM | socket_flags, 0); }) {}
+
+    /// `make()` returns a descriptor with `socket_flags`, or sets `errno`.
+    template <class Make>
+    private_socket(asio::io_context& io, tcp protocol, Make const& make) : Socket(io) {
+        int number = -1;
+        from_children_ = os::parent_only([&] { return number = make(); });
+        if (number < 0) fail<link_error>(reason(errno));
+        if (net_error failure; this->assign(protocol, number, failure)) {
+            from_children_ = {};
+            ::close(number);
+            fail<link_error>(failure.message());
+        }
+    }
+    private_socket(private_socket const&) = delete;
+    private_socket& operator=(private_socket const&) = delete;
+    /// A child that is forked just before the socket closes gets one that is of no use.
+    ~private_socket() { shut_down(); }
+
+    void shut_down() { ::shutdown(this->native_handle(), SHUT_RDWR); }
+
+private:
+    os::parent_only from_children_;
+};
+
+using connected_socket = private_socket<tcp::socket>;
+
 /// A connection that a thread uses directly, with no hand-over to an event loop. Every chunk has a deadline, so
 /// neither silence nor a trickle holds the thread.
 class link {
 public:
-    link(context const& shared, tcp::socket accepted) : shared_(shared), socket_(std::move(accepted)) { prepare(); }
+    /// `accept` is the `make` of `private_socket`.
+    template <class Accept>
+    link(context const& shared, asio::io_context& io, tcp protocol, Accept const& accept)
+        : shared_(shared), socket_(io, protocol, accept) {
+        prepare();
+    }
 
-    link(context const& shared, asio::io_context& io, tcp::endpoint const& to) : shared_(shared), socket_(io) {
-        net_error failure;
-        require(socket_.open(to.protocol(), failure));
+    link(context const& shared, asio::io_context& io, tcp::endpoint const& to)
+        : shared_(shared), socket_(io, to.protocol()) {
         prepare();
         // Asio's own `connect` has no deadline.
         if (::connect(socket_.native_handle(), to.data(), static_cast<socklen_t>(to.size())) == 0) return;
@@ -53,7 +92,15 @@ public:
         if (code != 0) fail<link_error>(reason(code));
     }
 
-    tcp::socket& socket() { return socket_; }
+    connected_socket& socket() { return socket_; }
+
+    /// Only a reply that names this request is then taken.
+    void send_request(frame request, job_token const& token) {
+        request.request = ++requests_;
+        auto const bytes = encode_frame(request, token);
+        std::memcpy(&awaited_, &bytes[offsetof(header, sum)], sizeof awaited_);
+        send(bytes);
+    }
 
     /// With `more`, the bytes wait to share a packet with those that follow.
     void send(std::span<std::byte const> bytes, bool more = false) {
@@ -79,7 +126,7 @@ public:
         });
     }
 
-    /// Waits through the signs of life of a busy node.
+    /// Waits through the replies of a node that says it is busy.
     frame receive_reply() {
         auto const deadline = after(shared_.options.busy_timeout);
         while (true) {
@@ -89,6 +136,7 @@ public:
             std::string text(head.text_size, '\0');
             receive(std::as_writable_bytes(std::span(text)));
             if (head.sum != sum_of(head, text)) fail<link_error>("its reply fails its checksum");
+            if (head.request != awaited_) fail<link_error>("its reply is for another request");
             if (head.kind != kind::busy) return {head, std::move(text)};
             if (clock::now() >= deadline)
                 fail<link_timeout>("it was busy for ", shared_.options.busy_timeout.count(), " ms");
@@ -102,7 +150,6 @@ private:
 
     void prepare() {
         net_error failure;
-        ::fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
         require(socket_.non_blocking(true, failure));
         require(socket_.set_option(tcp::no_delay(true), failure));
     }
@@ -125,17 +172,18 @@ private:
     }
 
     void await(short event, clock::time_point deadline) {
-        constexpr std::chrono::milliseconds slice(100);
         for (pollfd wanted{socket_.native_handle(), event, 0}; !shared_.stopping;) {
             auto const left = std::chrono::ceil<std::chrono::milliseconds>(deadline - clock::now());
-            if (::poll(&wanted, 1, static_cast<int>(std::clamp(left, {}, slice).count())) > 0) return;
+            if (::poll(&wanted, 1, static_cast<int>(std::clamp(left, {}, wait_slice).count())) > 0) return;
             if (left.count() <= 0) fail<link_timeout>("no answer in ", shared_.options.timeout.count(), " ms");
         }
         fail<link_timeout>("the cache is closing");
     }
 
     context const& shared_;
-    tcp::socket socket_;
+    connected_socket socket_;
+    std::uint64_t requests_ = 0;
+    std::uint64_t awaited_ = 0;
 };
 
 } // namespace dataparallel::detail::peer

@@ -18,7 +18,7 @@ struct dead_node : lost_node {
     using lost_node::lost_node;
 };
 
-/// One rank's connections to the nodes. A node that fails is lost: calls to it throw at once, until a probe in the
+/// One process's connections to the nodes. A node that fails is lost: calls to it throw at once, until a probe in the
 /// background finds it alive. Any thread may call it.
 class network {
 public:
@@ -27,7 +27,16 @@ public:
 
     /// `own` is null unless this rank serves its node.
     network(context& shared, job_layout const& job, node* own)
-        : shared_(shared), job_(job), own_(own), health_(job.nodes.size()), prober_(1, "peer_cache", shared.threads) {}
+        : shared_(shared), job_(job), own_(own), health_(job.nodes.size()) {
+        if (!shared.is_in_child) start_prober(); // A child seldom needs it.
+    }
+
+    /// Call it once `stopping` is set.
+    void stop() {
+        prober_->join();
+        std::scoped_lock const lock(mutex_);
+        idle_.clear();
+    }
 
     /// The node itself, if this rank serves it. The calls below then use no connection, and move no content.
     node* served_here(std::size_t to) const { return to == job_.mine ? own_ : nullptr; }
@@ -64,8 +73,10 @@ public:
         }
     }
 
-    /// A request that only shows that this rank is alive.
-    header heartbeat() const { return {.kind = kind::heartbeat, .rank = static_cast<std::uint64_t>(job_.rank)}; }
+    /// A request that only shows that this rank is alive. A forked child's names no rank, since it may be an orphan.
+    header heartbeat() const {
+        return {.kind = kind::heartbeat, .rank = static_cast<std::uint64_t>(shared_.is_in_child ? -1 : job_.rank)};
+    }
 
 private:
     struct health {
@@ -74,12 +85,14 @@ private:
     };
     using idle_link = std::pair<std::size_t, std::unique_ptr<link>>;
 
+    void start_prober() { prober_ = std::make_unique<os::thread_pool>(1, "peer_cache", shared_.threads); }
+
     frame exchange(std::size_t to, std::unique_ptr<link> connection, frame const& request, receiver const& rest) {
         if (!connection) {
             connection = std::make_unique<link>(shared_, io_, job_.nodes[to].endpoint);
             shared_.tally(&peer_cache_stats::connections);
         }
-        connection->send(encode_frame(request, job_.token));
+        connection->send_request(request, job_.token);
         auto reply = connection->receive_reply();
         if (rest) rest(*connection, reply);
         std::scoped_lock const lock(mutex_);
@@ -93,8 +106,9 @@ private:
         auto& state = health_[to];
         if (state.trouble.empty()) return;
         if (clock::now() >= state.next_probe) {
+            if (!prober_) start_prober();
             state.next_probe = clock::time_point::max();
-            prober_.post([this, to](std::size_t) { probe(to); });
+            prober_->post([this, to](std::size_t) { probe(to); });
         }
         throw lost_node(state.trouble);
     }
@@ -139,7 +153,7 @@ private:
     mutable std::mutex mutex_;
     std::vector<health> health_;
     std::list<idle_link> idle_; // The most recently used first.
-    os::thread_pool prober_;
+    std::unique_ptr<os::thread_pool> prober_;
 };
 
 } // namespace dataparallel::detail::peer

@@ -27,7 +27,9 @@ public:
           store_(shared, table, std::move(folder)),
           key_(key),
           rank_(static_cast<std::uint64_t>(rank)),
-          ranks_(rank_, shared.options.timeout) {}
+          ranks_(rank_, shared.options.timeout),
+          fills_(shared),
+          ranges_(shared) {}
 
     object_store& store() { return store_; }
     rank_states& ranks() { return ranks_; }
@@ -42,7 +44,7 @@ public:
 
     /// The answer to a request that needs neither the disk nor the source, and has no bytes to send.
     std::optional<frame> answer_at_once(frame const& request) {
-        if (request.kind == kind::heartbeat) return answer(request);
+        if (request.kind == kind::heartbeat || request.kind == kind::locate) return answer(request);
         if (request.kind != kind::read || (request.length != 0 && !request.has(flag::direct))) return std::nullopt;
         auto const found = open_known(request);
         return found ? std::optional(counted(*found, request).reply) : std::nullopt;
@@ -133,13 +135,17 @@ private:
         // A request that follows an announcement joins nothing that began before it.
         flight_key const object_key(request.text, notice_of(request.text).stamp);
         bool mine = false;
+        // It makes the asker read the source itself.
+        auto const overdue = [] { return opened{.reply = {{.kind = kind::failed}, "an earlier fetch has not ended"}}; };
         auto found = ranges_.run({object_key, request.offset, request.length}, [&] {
             mine = true;
             if (auto sized = request.length == 0 ? open_for_size(request.text) : std::nullopt) return *std::move(sized);
-            return pass_on(fills_.run(object_key, [&] { return fetch(request); }), request);
+            auto const filled = fills_.run(object_key, [&] { return fetch(request); });
+            return filled ? pass_on(*filled, request) : overdue();
         });
-        if (mine && !found.stored) found.reply.flags |= flag::from_source;
-        return found;
+        if (!found) return overdue();
+        if (mine && !found->stored) found->reply.flags |= flag::from_source;
+        return *std::move(found);
     }
 
     object copy_of(file_info const& info) const {
@@ -149,7 +155,7 @@ private:
     /// Fills nothing. Empty if only decoding can tell.
     std::optional<opened> open_for_size(std::string const& name) {
         std::uint64_t const invalidations = store_.invalidations();
-        auto const info = examine(source_, name);
+        auto const info = source_.stat(name);
         if (auto kept = store_.confirm(copy_of(info), invalidations)) return open_stored(std::move(kept));
         auto const size = source_.known_size(info);
         if (!size) return std::nullopt;
@@ -159,7 +165,7 @@ private:
     fetched fetch(frame const& request) {
         std::uint64_t const invalidations = store_.invalidations();
         if (auto kept = store_.find(request.text)) return {{}, std::move(kept), nullptr};
-        fetched result{examine(source_, request.text), nullptr, nullptr};
+        fetched result{source_.stat(request.text), nullptr, nullptr};
         auto const& info = result.info;
         object what = copy_of(info);
         result.stored = store_.confirm(what, invalidations);
@@ -180,7 +186,6 @@ private:
     void copy(file_info const& info, object_writer& out) const {
         std::vector<std::byte> piece;
         for (std::uint64_t at = 0; at < info.size; at += piece.size()) {
-            if (shared_.stopping) fail<cache_error>("peer_cache: it was closed while fetching '", info.name, "'");
             piece.resize(std::min(fill_size, info.size - at));
             source_.read(info.name, at, piece);
             out.append(piece);

@@ -101,9 +101,10 @@ public:
         std::unique_lock lock(mutex_);
         auto const deadline = after(shared_.options.timeout);
         while (true) {
+            shared_.require_running();
             auto const room = reserve(what.size, eviction_policy::any_time);
             if (room.is_enough) break;
-            if (!room.is_enough_once_reads_end || clock::now() >= deadline || shared_.stopping)
+            if (!room.is_enough_once_reads_end || clock::now() >= deadline)
                 fail<cache_error>("peer_cache: cannot publish '", what.name, "' of ", what.size, " bytes: capacity is ",
                                   shared_.options.capacity, ", and too much of it is published, held or in use",
                                   foreign_.bytes == 0 ? "" : message(" (", foreign_.bytes, " bytes under another key)"),

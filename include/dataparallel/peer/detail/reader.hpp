@@ -10,15 +10,9 @@ namespace dataparallel::detail::peer {
 /// Gets an object's bytes from wherever they are: its home, the node that published it, or the source.
 class reader {
 public:
-    reader(context& shared, job_layout const& job, hit_table const& table, network& net, catalog const& published,
-           source_reader& from)
-        : shared_(shared),
-          job_(job),
-          table_(table),
-          net_(net),
-          catalog_(published),
-          source_(from),
-          folder_(open_file(job.folder, O_PATH | O_DIRECTORY)) {}
+    reader(context& shared, job_layout const& job, hit_table const& table, os::file const& folder, network& net,
+           catalog const& published, source_reader& from)
+        : shared_(shared), job_(job), table_(table), net_(net), catalog_(published), source_(from), folder_(folder) {}
 
     file_info stat(std::string const& name) const {
         auto const got = read_piece(name, 0, {});
@@ -46,11 +40,14 @@ private:
         peer_traffic peer_cache_stats::* counter;
     };
 
+    std::optional<hit_table::hit> find_hit(std::string_view name) const {
+        return table_.find(name, !shared_.is_in_child);
+    }
+
     /// Leaves `out` alone if the range is not within the object.
     outcome read_piece(std::string const& name, std::uint64_t offset, std::span<std::byte> out) const {
         header const range{.kind = kind::read, .offset = offset, .length = out.size()};
-        if (auto const hit = table_.find(name);
-            hit && (!carries_bytes(range, hit->size) || read_hit(*hit, offset, out)))
+        if (auto const hit = find_hit(name); hit && (!carries_bytes(range, hit->size) || read_hit(*hit, offset, out)))
             return {hit->size, hit->modified, &peer_cache_stats::local};
         frame const request(range, name);
         std::optional<header> notice;
@@ -89,7 +86,7 @@ private:
     }
 
     outcome read_source(frame const& request, std::span<std::byte> out) const {
-        auto const info = examine(source_, request.text);
+        auto const info = source_.stat(request.text);
         if (auto const known = source_.known_size(info); known && out.empty())
             return {*known, info.modified, &peer_cache_stats::source};
         auto const decoded = source_.decodes() ? source_.decoded(info, out.size()) : nullptr;
@@ -176,7 +173,7 @@ private:
 
     bool take_bytes(link& in, frame const& request, header const& reply, std::span<std::byte> out) const {
         if (reply.kind == kind::stored && request.has(flag::direct)) {
-            if (auto const hit = table_.find(request.text); hit && hit->stamp == reply.stamp)
+            if (auto const hit = find_hit(request.text); hit && hit->stamp == reply.stamp)
                 return read_hit(*hit, request.offset, out);
             try {
                 read_file(reply, request.offset, out);
@@ -189,7 +186,8 @@ private:
                                                       : block_range(out.size(), 0, out.size());
         std::vector<std::uint64_t> sums(range.blocks);
         in.receive(bytes_in(sums));
-        return take_blocks(range, sums, reply.stamp, out, [&](std::span<std::byte> piece) { in.receive(piece); });
+        std::uint64_t const stamp = reply.kind == kind::stored ? reply.stamp : reply.request;
+        return take_blocks(range, sums, stamp, out, [&](std::span<std::byte> piece) { in.receive(piece); });
     }
 
     context& shared_;
@@ -198,7 +196,7 @@ private:
     network& net_;
     catalog const& catalog_;
     source_reader& source_;
-    os::file folder_;
+    os::file const& folder_;
 };
 
 } // namespace dataparallel::detail::peer

@@ -22,17 +22,15 @@ public:
         : shared_(shared),
           node_(served),
           token_(token),
-          acceptor_(io_),
+          acceptor_(io_, tcp::endpoint(address, 0).protocol()),
           timer_(io_),
           quick_(shared.options.max_transfers, "peer_cache", shared.threads),
           slow_(shared.options.max_transfers, "peer_cache", shared.threads) {
         tcp::endpoint const any_port(address, 0);
         net_error failure;
-        if (acceptor_.open(any_port.protocol(), failure) || acceptor_.bind(any_port, failure) ||
-            acceptor_.listen(tcp::acceptor::max_listen_connections, failure))
+        if (acceptor_.bind(any_port, failure) || acceptor_.listen(tcp::acceptor::max_listen_connections, failure))
             fail<cache_error>("peer_cache: cannot listen on ", address.to_string(), ": ", failure.message(),
                               "; set address to an address or an interface of this host");
-        ::fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
         endpoint_ = acceptor_.local_endpoint();
         tick();
         thread_ = os::start_thread("peer_cache", shared.threads, [this] { run(); });
@@ -40,12 +38,24 @@ public:
     server(server const&) = delete;
     server& operator=(server const&) = delete;
 
-    /// Waits for the reads of the source that are under way.
-    ~server() {
+    ~server() { stop(); }
+
+    /// From then on, the others find this node dead. Workers may still be in the source.
+    void stop() {
+        if (!thread_.joinable()) return;
         io_.stop();
         thread_.join();
-        ::shutdown(acceptor_.native_handle(), SHUT_RDWR); // A forked child may have the socket too.
-        for (auto const& client : sessions_) ::shutdown(client->socket().native_handle(), SHUT_RDWR);
+        acceptor_.shut_down();
+        waiting_.reset();
+        for (auto const& asker : sessions_) asker->socket().shut_down();
+        quick_.stop();
+        slow_.stop();
+    }
+
+    /// After `stop`. Workers that have not ended by the deadline are left to end by themselves.
+    void join(clock::time_point deadline) {
+        quick_.join(deadline);
+        slow_.join(deadline);
     }
 
     tcp::endpoint const& endpoint() const { return endpoint_; }
@@ -58,7 +68,7 @@ private:
             try {
                 io_.run();
             } catch (std::exception const&) {
-                // A connection broke before it was set up, or memory is short. The others are still served.
+                // Memory is short, probably. The others are still served.
                 shared_.tally(&peer_cache_stats::rejected);
             }
         }
@@ -66,10 +76,20 @@ private:
 
     void accept() {
         accepting_ = true;
-        acceptor_.async_accept([this](net_error const& failure, tcp::socket accepted) {
+        acceptor_.async_wait(tcp::acceptor::wait_read, [this](net_error const& failure) {
             accepting_ = false;
-            if (failure) return; // Out of descriptors, probably. The next tick tries again.
-            waiting_ = std::make_shared<session>(shared_, std::move(accepted));
+            if (failure) return;
+            bool nobody_waits = false;
+            try {
+                waiting_ = std::make_shared<session>(shared_, io_, endpoint_.protocol(), [&] {
+                    int const number =
+                        ::accept4(acceptor_.native_handle(), nullptr, nullptr, connected_socket::socket_flags);
+                    nobody_waits = number < 0 && (errno == EAGAIN || errno == ECONNABORTED);
+                    return number;
+                });
+            } catch (link_error const&) {
+                if (!nobody_waits) return; // Out of descriptors, probably. The next tick tries again.
+            }
             admit();
         });
     }
@@ -90,19 +110,19 @@ private:
         if (sessions_.size() < shared_.options.max_connections.value()) return true;
         auto const recently = clock::now() - shared_.tick_interval();
         enum class standing { silent, idle, working, newcomer };
-        auto const victim = *std::ranges::min_element(sessions_, {}, [&](session_ref const& client) {
-            if (client->trusted)
-                return std::pair(client->working ? standing::working : standing::idle, client->idle_since);
-            return std::pair(client->idle_since < recently ? standing::silent : standing::newcomer, client->idle_since);
+        auto const victim = *std::ranges::min_element(sessions_, {}, [&](session_ref const& asker) {
+            if (asker->trusted)
+                return std::pair(asker->working ? standing::working : standing::idle, asker->idle_since);
+            return std::pair(asker->idle_since < recently ? standing::silent : standing::newcomer, asker->idle_since);
         });
         if (victim->working) return false;
         drop(victim, !victim->trusted);
         return true;
     }
 
-    void drop(session_ref const& client, bool rejected) {
-        if (sessions_.erase(client) != 0 && rejected) shared_.tally(&peer_cache_stats::rejected);
-        ::shutdown(client->socket().native_handle(), SHUT_RDWR);
+    void drop(session_ref const& asker, bool rejected) {
+        if (sessions_.erase(asker) != 0 && rejected) shared_.tally(&peer_cache_stats::rejected);
+        asker->socket().shut_down();
     }
 
     void tick() {
@@ -112,53 +132,56 @@ private:
         node_.ranks().pass(shared_.tick_interval());
         std::vector<session_ref> silent;
         auto const now = clock::now();
-        for (auto const& client : sessions_) {
-            auto const waited = std::chrono::duration_cast<std::chrono::milliseconds>(now - client->idle_since);
-            if (client->working) client->send_busy();
-            if (!client->trusted && waited > shared_.options.timeout) silent.push_back(client);
+        for (auto const& asker : sessions_) {
+            auto const waited = std::chrono::duration_cast<std::chrono::milliseconds>(now - asker->idle_since);
+            if (asker->working) asker->send_busy();
+            if (!asker->trusted && waited > shared_.options.timeout) silent.push_back(asker);
         }
-        for (auto const& client : silent) drop(client, true);
+        for (auto const& asker : silent) drop(asker, true);
     }
 
     /// Calls `then` once the bytes are there, and drops the connection if they do not come.
-    void receive(session_ref const& client, void* to, std::size_t size, void (server::*then)(session_ref const&)) {
-        asio::async_read(client->socket(), asio::buffer(to, size),
-                         [this, client, then](net_error const& failure, std::size_t) {
-                             if (failure || !sessions_.contains(client)) return drop(client, !client->trusted);
-                             (this->*then)(client);
+    void receive(session_ref const& asker, void* to, std::size_t size, void (server::*then)(session_ref const&)) {
+        asio::async_read(asker->socket(), asio::buffer(to, size),
+                         [this, asker, then](net_error const& failure, std::size_t) {
+                             if (failure || !sessions_.contains(asker)) return drop(asker, !asker->trusted);
+                             (this->*then)(asker);
                          });
     }
 
-    void read_request(session_ref const& client) {
-        receive(client, static_cast<header*>(&client->request), sizeof(header), &server::read_name);
+    void read_request(session_ref const& asker) {
+        receive(asker, static_cast<header*>(&asker->request), sizeof(header), &server::read_name);
     }
 
-    void read_name(session_ref const& client) {
-        auto& request = client->request;
-        if (!is_acceptable(request, token_)) return drop(client, true);
+    void read_name(session_ref const& asker) {
+        auto& request = asker->request;
+        if (!is_acceptable(request, token_)) return drop(asker, true);
         request.text.resize(request.text_size);
-        receive(client, request.text.data(), request.text.size(), &server::start_work);
+        receive(asker, request.text.data(), request.text.size(), &server::start_work);
     }
 
-    void start_work(session_ref const& client) {
-        auto const& request = client->request;
+    void start_work(session_ref const& asker) {
+        auto const& request = asker->request;
         bool const needs_name = request.kind != kind::heartbeat && request.kind != kind::list;
         if (request.sum != sum_of(request, request.text) || (needs_name && !is_file_name(request.text)))
-            return drop(client, true);
-        client->trusted = true;
-        if (auto const reply = node_.answer_at_once(request)) return end_work(client, client->send_at_once(*reply));
-        client->working = true;
-        client->begin_work();
-        (node_.is_slow(request) ? slow_ : quick_).post([this, client](std::size_t) {
-            block_broken_pipes();
-            asio::post(io_, [this, client, usable = client->answer(node_)] { end_work(client, usable); });
-        });
+            return drop(asker, true);
+        asker->trusted = true;
+        if (auto const reply = node_.answer_at_once(request)) return end_work(asker, asker->send_at_once(*reply));
+        asker->working = true;
+        asker->begin_work();
+        // The pair lets go of the session first, since its socket must end before the server does.
+        (node_.is_slow(request) ? slow_ : quick_)
+            .post([this, kept = std::pair(shared_.owner.lock(), asker)](std::size_t) {
+                block_broken_pipes();
+                bool const usable = kept.second->answer(node_);
+                asio::post(io_, [this, answered = kept.second, usable] { end_work(answered, usable); });
+            });
     }
 
-    void end_work(session_ref const& client, bool usable) {
-        client->working = false;
-        client->idle_since = clock::now();
-        usable ? read_request(client) : drop(client, false);
+    void end_work(session_ref const& asker, bool usable) {
+        asker->working = false;
+        asker->idle_since = clock::now();
+        usable ? read_request(asker) : drop(asker, false);
         admit();
     }
 
@@ -176,7 +199,7 @@ private:
     node& node_;
     job_token token_;
     asio::io_context io_;
-    tcp::acceptor acceptor_;
+    private_socket<tcp::acceptor> acceptor_;
     asio::steady_timer timer_;
     tcp::endpoint endpoint_;
     bool accepting_ = false;

@@ -11,9 +11,11 @@ namespace dataparallel::detail::peer {
 /// One accepted connection. The server's thread reads a request, then a worker answers it.
 class session {
 public:
-    session(context const& shared, tcp::socket accepted) : link_(shared, std::move(accepted)) {}
+    template <class Accept>
+    session(context const& shared, asio::io_context& io, tcp protocol, Accept const& accept)
+        : link_(shared, io, protocol, accept) {}
 
-    tcp::socket& socket() { return link_.socket(); }
+    connected_socket& socket() { return link_.socket(); }
 
     /// Tells the asker that this node is alive, unless a reply is on its way. It never waits.
     void send_busy() {
@@ -23,7 +25,7 @@ public:
 
     /// Fails only if the asker has gone, or has let its buffers fill. Part of a frame fails the asker's checksum.
     bool send_at_once(frame const& what) {
-        auto const bytes = encode_frame(what);
+        auto const bytes = encode_reply(what);
         return ::send(socket().native_handle(), bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
     }
 
@@ -54,6 +56,11 @@ public:
     clock::time_point idle_since = clock::now();
 
 private:
+    std::vector<std::byte> encode_reply(frame what) const {
+        what.request = request.sum;
+        return encode_frame(what);
+    }
+
     void set_replying(bool replying) {
         std::scoped_lock const lock(mutex_);
         replying_ = replying;
@@ -61,7 +68,7 @@ private:
 
     void reply(frame const& what, bool more = false) {
         set_replying(true);
-        link_.send(encode_frame(what), more);
+        link_.send(encode_reply(what), more);
     }
 
     void dispatch(node& served) {
@@ -74,7 +81,7 @@ private:
         auto const found = served.open(request);
         if (!found.passed.empty()) {
             std::vector<std::uint64_t> sums;
-            add_sums(sums, found.passed, 0);
+            add_sums(sums, found.passed, request.sum);
             reply(found.reply, true);
             link_.send(bytes_in(sums), true);
             return link_.send(found.passed);

@@ -1,156 +1,179 @@
 #pragma once
 
-#include <dataparallel/peer/detail/close_barrier.hpp>
-#include <dataparallel/peer/detail/membership.hpp>
-#include <dataparallel/peer/detail/reader.hpp>
-#include <dataparallel/peer/detail/task_queue.hpp>
-
-#include <shared_mutex>
+#include <dataparallel/peer/detail/open_cache.hpp>
 
 namespace dataparallel::detail::peer {
 
-inline std::string checked_name(std::string_view name) {
-    if (name.size() > max_name_size)
-        fail<storage_error>("peer_cache: the name '", name.substr(0, 40), "...' has ", name.size(),
-                            " bytes but the limit is ", max_name_size);
-    require_file_name(name, "peer_cache");
-    return std::string(name);
-}
-
-/// All that an open cache runs.
-struct open_cache {
-    open_cache(any_communicator& comm, context& state, any_storage source, std::string const& root)
-        : shared(state),
-          from(state, std::move(source)),
-          place(comm, state, from, root),
-          net(state, place.job(), place.own_node()),
-          published(place.job(), net),
-          objects(state, place.job(), place.table(), net, published, from),
-          presence(state, place.job(), net, comm),
-          publisher(state) {
-        // A wrong interface or a firewall would otherwise show only as a slow job.
-        run_together(comm, [&] {
-            auto const& job = place.job();
-            try {
-                for (auto const to : {job.mine, (job.mine + 1) % job.nodes.size()}) net.ask(to, net.heartbeat());
-            } catch (lost_node const& problem) {
-                fail<cache_error>(problem.what(), "; set address to an interface on which the hosts reach each other");
-            }
-        });
-    }
-    open_cache(open_cache const&) = delete;
-    open_cache& operator=(open_cache const&) = delete;
-
-    ~open_cache() {
-        publisher.wait();
-        shared.stopping = true;
-    }
-
-    std::vector<file_info> list(std::string_view folder) const {
-        auto const extra = published.list(folder_prefix(folder, "peer_cache"));
-        std::vector<file_info> files;
-        try {
-            files = from.source().list(folder);
-        } catch (missing_file_error const&) {
-            if (extra.empty()) throw;
-        }
-        // The cache's directory may lie within the source.
-        auto const own_files = message('/', folder_name, '/');
-        std::erase_if(files,
-                      [&](file_info const& one) { return ('/' + one.name).find(own_files) != std::string::npos; });
-        if (from.decodes()) {
-            // Ranks start at different files, so that they share the decoding.
-            std::size_t const start = mix(static_cast<std::uint64_t>(place.job().rank)) >> 1;
-            for (std::size_t done = 0; done < files.size(); ++done) {
-                auto& one = files[(start + done) % files.size()];
-                one = objects.stat(checked_name(one.name));
-            }
-        }
-        files.insert(files.end(), extra.begin(), extra.end());
-        sort_by_name(files);
-        files.erase(std::ranges::unique(files, {}, &file_info::name).begin(), files.end());
-        return files;
-    }
-
-    /// With the home lost, a reader could not tell which of two objects a name means.
-    void require_not_in_source(std::string const& name) const {
-        try {
-            from.source().stat(name);
-        } catch (std::exception const&) {
-            return; // A user's storage may report a missing file with any error.
-        }
-        fail<cache_error>("peer_cache: cannot publish '", name, "', since the source has a file of that name; choose ",
-                          "another name, or announce that file");
-    }
-
-    context& shared;
-    source_reader from;
-    membership place;
-    network net;
-    catalog published;
-    reader objects;
-    close_barrier presence;
-    task_queue publisher;
-};
-
-/// Lets calls from any thread use the open_cache until it is closed.
+/// What the copies of a `peer_cache` share. It lets any thread, and forked children, use the cache until it is closed.
 class shared_cache {
 public:
     shared_cache(any_communicator comm, any_storage source, std::string const& root, peer_cache_options options)
-        : comm_(std::move(comm)),
-          shared_(std::move(options)),
-          parts_(std::make_unique<open_cache>(comm_, shared_, std::move(source), root)),
-          job_(parts_->place.job()) {}
+        : comm_(std::move(comm)) {
+        auto const parts = std::make_shared<open_cache>(comm_, std::move(source), std::move(options));
+        parts->shared.owner = parts;
+        try {
+            parts->start(comm_, root);
+            job_ = parts->place.job();
+            lease_ = std::make_shared<std::shared_ptr<open_cache>>(parts);
+        } catch (...) {
+            parts->stop(parts->busy_deadline());
+            throw;
+        }
+    }
+    shared_cache(shared_cache const&) = delete;
+    shared_cache& operator=(shared_cache const&) = delete;
+
+    ~shared_cache() {
+        if (lease_) shut((*lease_)->busy_deadline());
+    }
+
+    /// The deleter. A forked child never destroys what it inherited, whose threads are gone and may have held mutexes.
+    static void destroy(shared_cache* cache) {
+        if (!cache->home_.is_inherited()) {
+            delete cache;
+        } else if (child_client* const own = cache->child_; own != nullptr && !own->home.is_inherited()) {
+            delete own;
+        }
+    }
 
     job_layout const& job() const { return job_; }
 
+    /// Calls `call(open_cache&)`. A forked child is refused.
     template <class Call>
     auto use(Call const& call) {
-        // Refusing before the lock is taken keeps a stream of calls from starving `close`.
-        std::shared_lock lock(mutex_, std::defer_lock);
-        if (!closed_) lock.lock();
-        if (closed_) fail<cache_error>("peer_cache: it is closed; call close after the last read");
-        return call(*parts_);
+        require_parent();
+        std::unique_lock lock(mutex_);
+        require_open();
+        auto const lease = lease_;
+        lock.unlock();
+        return call(**lease);
     }
 
-    peer_cache_stats stats() const {
-        std::shared_lock const lock(mutex_);
-        auto all = shared_.stats();
-        all.cached = parts_ ? content() : final_content_;
-        return all;
+    /// Calls `call(client&)`, in a forked child too.
+    template <class Call>
+    auto query(Call const& call) {
+        if (home_.is_inherited()) return call(in_child().calls);
+        return use([&](open_cache& parts) { return call(*parts.calls); });
     }
 
-    void close() {
-        if (closing_.exchange(true)) return;
+    peer_cache_stats stats() {
+        if (home_.is_inherited()) return is_closed_ ? peer_cache_stats() : in_child().shared.stats();
+        std::scoped_lock const lock(mutex_);
+        return lease_ ? (*lease_)->stats() : final_stats_;
+    }
+
+    /// Without a deadline it waits for other ranks without limit, and for the source up to `busy_timeout`.
+    void close(std::optional<clock::time_point> deadline) {
+        require_parent();
+        if (is_closing_.exchange(true)) return;
+        auto const parts = *lease_;
+        std::exception_ptr stuck;
+        try {
+            await_own_work(*parts, deadline.value_or(parts->busy_deadline()));
+        } catch (cache_error const&) {
+            stuck = std::current_exception();
+        }
         std::exception_ptr failure;
         try {
-            parts_->publisher.wait();
-            parts_->presence.finish(comm_.size());
-            run_together(comm_, [&] { parts_->publisher.flush(); });
+            await_others(*parts, deadline, stuck);
         } catch (...) {
             failure = std::current_exception();
         }
-        closed_ = true;
-        std::scoped_lock const lock(mutex_);
-        final_content_ = content();
-        parts_.reset();
-        if (failure) std::rethrow_exception(failure);
+        auto const left_behind = shut(stuck ? clock::now() : deadline.value_or(parts->busy_deadline()));
+        if (stuck || failure) std::rethrow_exception(stuck ? stuck : failure);
+        if (!left_behind.empty()) report_stuck(left_behind);
     }
 
 private:
-    peer_traffic content() const {
-        node* const own = parts_->place.own_node();
-        return own != nullptr ? own->store().content() : peer_traffic();
+    /// It takes only what never changes from its parent's cache.
+    struct child_client {
+        explicit child_client(open_cache const& parent)
+            : shared(parent.shared.options, true),
+              from(shared, parent.from.source()),
+              calls(shared, parent.place, from, nullptr) {}
+        child_client(child_client const&) = delete;
+        child_client& operator=(child_client const&) = delete;
+        ~child_client() { shared.stopping = true; }
+
+        os::home_process home;
+        context shared;
+        source_reader from;
+        client calls;
+    };
+
+    void require_parent() const {
+        if (home_.is_inherited())
+            fail<config_error>("peer_cache: this process is a forked child of the one that made the cache, so it may ",
+                               "only read; publish, announce, withdraw, flush, hold and close in the parent");
     }
 
+    void require_open() const {
+        if (is_closed_) fail<cache_error>("peer_cache: it is closed; call close after the last read");
+    }
+
+    /// It takes no lock. `lease_` is whole, since it changes only after `is_closed_` has.
+    child_client& in_child() {
+        require_open();
+        for (child_client* seen = child_;;) {
+            if (seen != nullptr && !seen->home.is_inherited()) return *seen;
+            auto made = std::make_unique<child_client>(**lease_);
+            if (child_.compare_exchange_strong(seen, made.get())) return *made.release();
+        }
+    }
+
+    [[noreturn]] static void report_stuck(std::string const& call) {
+        fail<cache_error>("peer_cache: it has been ", call,
+                          ", and is closed without that call; check the source and the ",
+                          "decoder, or raise busy_timeout or the timeout of close");
+    }
+
+    static void await_own_work(open_cache& parts, clock::time_point deadline) {
+        parts.tasks->wait(deadline);
+        std::string call;
+        auto const have_ended = [&, start = clock::now()] {
+            call = parts.from.oldest_call(start);
+            return call.empty();
+        };
+        if (!poll_until(deadline, have_ended)) report_stuck(call);
+    }
+
+    void await_others(open_cache& parts, std::optional<clock::time_point> deadline, std::exception_ptr const& stuck) {
+        // The others' deadlines pass at about the same time, so they may no longer come to the collective.
+        if (stuck && deadline) return parts.closing->give_up();
+        parts.closing->finish(deadline.value_or(clock::time_point::max()));
+        run_together(comm_, [&] {
+            if (stuck) std::rethrow_exception(stuck);
+            parts.tasks->throw_first_failure();
+        });
+    }
+
+    /// Refuses further calls, lets those under way end, and stops. Returns what `open_cache::stop` does.
+    std::string shut(clock::time_point deadline) {
+        std::unique_lock lock(mutex_);
+        is_closed_ = true;
+        auto const parts = *lease_;
+        std::weak_ptr const calls = lease_;
+        lease_.reset();
+        final_stats_ = parts->stats();
+        lock.unlock();
+        poll_until(deadline, [&] { return calls.expired(); });
+        parts->tasks->try_wait(deadline);
+        auto left_behind = parts->stop(deadline);
+        lock.lock();
+        final_stats_ = parts->stats();
+        return left_behind;
+    }
+
+    os::home_process home_;
     any_communicator comm_;
-    context shared_;
-    std::unique_ptr<open_cache> parts_;
     job_layout job_;
-    mutable std::shared_mutex mutex_;
-    std::atomic<bool> closing_ = false;
-    std::atomic<bool> closed_ = false;
-    peer_traffic final_content_;
+    std::mutex mutex_;
+    /// Each call has a copy, so the outer count tells when the calls have ended. The cache's own threads use the inner.
+    std::shared_ptr<std::shared_ptr<open_cache>> lease_;
+    std::atomic<bool> is_closing_ = false;
+    std::atomic<bool> is_closed_ = false;
+    std::atomic<child_client*> child_ = nullptr;
+    peer_cache_stats final_stats_;
 };
 
 } // namespace dataparallel::detail::peer
