@@ -1,4 +1,4 @@
-dataparallel_test(storage SOURCES local.cpp memory.cpp hdfs_faults.cpp hdfs_real.cpp COMPONENTS hdfs)
+dataparallel_test(storage SOURCES local.cpp memory.cpp retrying.cpp hdfs_faults.cpp hdfs_real.cpp COMPONENTS hdfs)
 
 if(DATAPARALLEL_TEST_ALL)
   # A test anywhere gets a server with FIXTURES_REQUIRED hdfs or s3, on 127.0.0.1 at these ports.
@@ -20,6 +20,8 @@ if(DATAPARALLEL_TEST_ALL)
   add_test(NAME storage_hdfs_stopped COMMAND test_storage [stopped])
   set_tests_properties(storage_hdfs_stopped PROPERTIES FIXTURES_REQUIRED hdfs RUN_SERIAL ON
                        ENVIRONMENT "${servers};HDFS_SCRIPT=${PROJECT_SOURCE_DIR}/scripts/hdfs")
+  add_test(NAME storage_hdfs_replicated
+           COMMAND "${PROJECT_SOURCE_DIR}/scripts/hdfs" replicated $<TARGET_FILE:test_storage> [replicated])
 
   list(PREPEND CMAKE_PREFIX_PATH "${DATAPARALLEL_TOOLS_DIR}/arrow")
   dataparallel_test_program(arrow SOURCES arrow.cpp COMPONENTS arrow)

@@ -1,32 +1,33 @@
 // What a real HDFS does too seldom or too slowly for a test, from a scripted server.
 
+#include "forked.hpp"
+#include "read_text.hpp"
 #include "scripted_server.hpp"
 
 #include <dataparallel/storage/hdfs.hpp>
 
 #include <support/catch.hpp>
 
+#include <latch>
+#include <optional>
+
+using namespace std::chrono_literals;
+
 namespace {
 
 using dp::detail::message;
-
-std::string http_reply(int status, std::string_view body, std::size_t promised = 0, std::string_view headers = "") {
-    return message("HTTP/1.1 ", status, " X\r\n", headers, "Content-Length: ", std::max(promised, body.size()),
-                   "\r\n\r\n", body);
-}
 
 std::string remote_exception(int status, std::string_view name, std::string_view text = "it failed") {
     return http_reply(status, message(R"({"RemoteException":{"exception":")", name, R"(","message":")", text, "\"}}"));
 }
 
-std::string const closing = "Connection: close\r\n";
 std::string const ten_byte_status =
     http_reply(200, R"({"FileStatus":{"length":10,"modificationTime":5,"pathSuffix":"","type":"FILE"}})");
 
 /// Gives its answers to reads in turn, the last for ever, and says that any file has ten bytes.
 auto in_turn(std::vector<std::string> answers) {
-    return [answers = std::move(answers), next = std::size_t{0}](std::string const& target) mutable {
-        if (target.find("GETFILESTATUS") != std::string::npos) return ten_byte_status;
+    return [answers = std::move(answers), next = std::size_t{0}](scripted_request const& request) mutable {
+        if (request.has("GETFILESTATUS")) return ten_byte_status;
         return answers[std::min(next++, answers.size() - 1)];
     };
 }
@@ -35,10 +36,27 @@ dp::hdfs_storage_options options_for(scripted_server const& server) {
     return {.host = "127.0.0.1", .port = server.port(), .max_retries = 2, .retry_delay = std::chrono::milliseconds(1)};
 }
 
-std::string read_text(dp::hdfs_storage const& from, std::string_view name, std::size_t offset, std::size_t size) {
-    std::string text(size, ' ');
-    from.read(name, offset, std::as_writable_bytes(std::span(text)));
-    return text;
+/// With no limit on the number of retries.
+dp::hdfs_storage_options patient_options_for(scripted_server const& server) {
+    return {.host = "127.0.0.1", .port = server.port(), .retry_delay = 1ms};
+}
+
+std::string redirect_to(std::string_view host, scripted_server const& data_node) {
+    return http_reply(307, "", 0, message("Location: http://", host, ':', data_node.port(), "/webhdfs/v1/f?x\r\n"));
+}
+
+std::string entry_text(std::string_view name, std::string_view type = "FILE", std::string_view length = "1") {
+    return message(R"({"length":)", length, R"(,"modificationTime":5,"pathSuffix":")", name, R"(","type":")", type,
+                   "\"}");
+}
+
+std::string entries_text(std::string_view entries) {
+    return message(R"({"FileStatuses":{"FileStatus":[)", entries, "]}}");
+}
+
+std::string page_reply(std::string_view entries, int remaining) {
+    return http_reply(200, message(R"({"DirectoryListing":{"partialListing":)", entries_text(entries),
+                                   R"(,"remainingEntries":)", remaining, "}}"));
 }
 
 } // namespace
@@ -142,4 +160,165 @@ TEST_CASE("HDFS options are checked when the storage is made") {
     CHECK_THROWS_WITH(dp::hdfs_storage({.host = "localhost", .root = "/a/../b"}), says("'..'"));
     CHECK_THROWS_WITH(dp::hdfs_storage({.host = "localhost", .timeout = {}}), says("timeout is 0"));
     CHECK_NOTHROW(dp::hdfs_storage({.host = "::1"}));
+}
+
+TEST_CASE("a page with status 200 is never data, whatever its length") {
+    std::string const typed = "Content-Type: text/html; charset=utf-8\r\n";
+    std::string const data = http_reply(200, "<html>6789", 0, "Content-Type: Application/Octet-Stream;x=y\r\n");
+    for (auto const& page :
+         {http_reply(200, "Wait", 0, typed), http_reply(200, "Wait a bit", 0, typed),
+          http_reply(200, "Wait a bit longer", 0, typed), http_reply(200, "Wait", 10, typed + closing),
+          http_reply(200, "{\"a\":1234}", 0, "Content-Type: application/json\r\n"), http_reply(200, "\n<HTML>Oh"),
+          http_reply(200, "<!DOCTYPE html>")}) {
+        CAPTURE(page);
+        scripted_server const once(in_turn({page, data}));
+        dp::hdfs_storage const hdfs(patient_options_for(once));
+        CHECK(read_text(hdfs, "f", 0, 10) == "<html>6789");
+        CHECK_THAT(once.targets().back(), says("offset=0&length=10"));
+        CHECK((hdfs.stats().retries == 1 && hdfs.stats().bytes == 10));
+        scripted_server const always(in_turn({page}));
+        CHECK_THROWS_WITH(read_text(dp::hdfs_storage(patient_options_for(always)), "f", 0, 10),
+                          says("5 attempts") && says("not that of WebHDFS"));
+    }
+}
+
+TEST_CASE("a listing or a status that is not one is retried, and none of it is kept") {
+    auto const good = entries_text(entry_text("a"));
+    for (auto const& body : {std::string("<html>Wait</html>"), good.substr(0, good.size() - 2),
+                             std::string(R"({"FileStatuses":{"FileStatus":null}})"), entries_text("{}"),
+                             entries_text(entry_text("b") + ',' + entry_text("../c")),
+                             entries_text(entry_text("b", "FILE", "-1")), entries_text(entry_text("b", "OTHER"))}) {
+        CAPTURE(body);
+        scripted_server const server([&, calls = 0](scripted_request const& request) mutable {
+            if (calls++ % 2 == 0) return http_reply(200, body);
+            return request.has("GETFILESTATUS") ? ten_byte_status : http_reply(200, good);
+        });
+        dp::hdfs_storage const hdfs(patient_options_for(server));
+        CHECK(hdfs.list("") == std::vector{dp::file_info{"a", 1, 5'000'000}});
+        CHECK(hdfs.stat("f").size == 10);
+        CHECK(hdfs.stats().retries == 2);
+    }
+}
+
+TEST_CASE("a folder is listed in pages, and a failed page is asked for again") {
+    scripted_server const server(
+        in_turn({page_reply(entry_text("a") + ',' + entry_text("b&c d"), 2), http_reply(503, ""),
+                 page_reply(entry_text("e"), 1), page_reply(entry_text("f"), 0)}));
+    auto const files = dp::hdfs_storage(options_for(server)).list("d");
+    REQUIRE(files.size() == 4);
+    CHECK((files[1].name == "d/b&c d" && files[3].name == "d/f"));
+    std::string const first = "/webhdfs/v1/d/?op=LISTSTATUS_BATCH";
+    CHECK(server.targets() == std::vector{first, first + "&startAfter=b%26c%20d", first + "&startAfter=b%26c%20d",
+                                          first + "&startAfter=e"});
+
+    for (auto const& entries : {entry_text("a"), std::string()}) {
+        scripted_server const stuck(in_turn({page_reply(entries, 1)}));
+        CHECK_THROWS_WITH(dp::hdfs_storage(options_for(stuck)).list(""), says("does not get past"));
+    }
+}
+
+TEST_CASE("a server without pages is asked for them once, and a temporary folder may vanish from a listing") {
+    std::atomic<char const*> vanishing = "_temporary";
+    scripted_server const server([&](scripted_request const& request) {
+        if (request.has("LISTSTATUS_BATCH")) return remote_exception(400, "IllegalArgumentException");
+        if (!request.has("v1/?")) return remote_exception(404, "FileNotFoundException");
+        return http_reply(200, entries_text(entry_text(vanishing.load(), "DIRECTORY") + ',' + entry_text("a")));
+    });
+    dp::hdfs_storage const hdfs(options_for(server));
+    CHECK(hdfs.list("").size() == 1);
+    CHECK((server.targets().size() == 3 && hdfs.stats().retries == 0));
+    vanishing = "train";
+    CHECK_THROWS_AS(hdfs.list(""), dp::missing_file_error);
+}
+
+TEST_CASE("a failed DataNode is excluded by name and address, on the same NameNode, until no other has the block") {
+    std::atomic<bool> is_first_well = false;
+    scripted_server const first([&](auto&) { return is_first_well ? http_reply(200, "cd") : hang_up; });
+    scripted_server const second(in_turn({http_reply(200, "ab")}), "127.0.0.2");
+    scripted_server const name_node([&](scripted_request const& request) {
+        if (!request.has("excludedatanodes")) return redirect_to("localhost", first);
+        if (request.has("single")) return remote_exception(403, "IOException", "No active nodes contain this block");
+        return redirect_to("127.0.0.2", second);
+    });
+    scripted_server const other_name_node(in_turn({""}), "127.0.0.2", name_node.port());
+    auto options = options_for(name_node);
+    options.standby_host = "127.0.0.2";
+    dp::hdfs_storage const hdfs(options);
+    for (int turn = 0; turn < 3; ++turn) CHECK(read_text(hdfs, "f", 0, 2) == "ab");
+    CHECK_THAT(name_node.targets()[1], says("&excludedatanodes=localhost,127.0.0.1"));
+    is_first_well = true;
+    CHECK(read_text(hdfs, "single", 0, 2) == "cd");
+    CHECK((hdfs.stats().retries == 1 && other_name_node.connections() == 0));
+}
+
+TEST_CASE("a server that never answered is given up soon, and one that did is waited for") {
+    std::atomic<int> failures = 0;
+    scripted_server const data_node([&](auto&) { return failures-- > 0 ? hang_up : http_reply(200, "ab"); });
+    scripted_server const name_node([&](scripted_request const& request) {
+        if (request.has("OPEN")) return redirect_to("127.0.0.1", data_node);
+        return failures-- > 0 ? hang_up : ten_byte_status;
+    });
+    dp::hdfs_storage const hdfs(patient_options_for(name_node));
+    for (auto const& call :
+         {std::function([&] { hdfs.stat("f"); }), std::function([&] { read_text(hdfs, "f", 0, 2); })}) {
+        failures = 7;
+        CHECK_THROWS_WITH(call(), says("5 attempts"));
+        failures = 0;
+        call();
+        failures = 7;
+        CHECK_NOTHROW(call());
+    }
+}
+
+TEST_CASE("the defaults outlast a failover of ten seconds", "[slow]") {
+    auto const end = std::chrono::steady_clock::now() + 10s;
+    scripted_server const old_active([](auto&) { return hang_up; });
+    scripted_server const new_active(
+        [&](auto&) {
+            return std::chrono::steady_clock::now() < end ? remote_exception(403, "StandbyException")
+                                                          : http_reply(200, "ab");
+        },
+        "127.0.0.2", old_active.port());
+    // It starts on the one that comes up, so that the seventh attempt, after about 20 s, is the last.
+    dp::hdfs_storage const hdfs({.host = "127.0.0.2", .port = old_active.port(), .standby_host = "127.0.0.1"});
+    CHECK(read_text(hdfs, "f", 0, 2) == "ab");
+    CHECK(hdfs.stats().retries > 0);
+}
+
+TEST_CASE("max_retries is a count, which may be read and copied") {
+    dp::hdfs_storage_options options;
+    dp::count& limit = options.max_retries;
+    limit = static_cast<int>(limit.value());
+    CHECK(limit.value() == dp::hdfs_storage_options().max_retries.value());
+}
+
+TEST_CASE("a forked child reads HDFS over its own connections, and leaves its parent's alone") {
+    scripted_server const server(in_turn({http_reply(200, "ab")}));
+    std::optional<dp::hdfs_storage> held(std::in_place, options_for(server));
+    dp::hdfs_storage const& hdfs = *held;
+    auto const destroy = [&] {
+        held.reset();
+        return true;
+    };
+    CHECK(read_text(hdfs, "f", 0, 2) == "ab");
+    CHECK(holds_in_child(destroy));
+    CHECK(holds_in_child([&] { return read_text(hdfs, "f", 0, 2) == "ab" && destroy(); }));
+    CHECK(read_text(hdfs, "f", 0, 2) == "ab");
+    CHECK((server.connections() == 2 && hdfs.stats().retries == 0));
+}
+
+TEST_CASE("a child does not wait for the lock on the connections that another thread held at the fork") {
+    dp::detail::per_process<std::mutex> mutex;
+    std::latch locked(1);
+    std::latch forked(1);
+    std::thread holder([&] {
+        std::scoped_lock const lock(mutex.get());
+        locked.count_down();
+        forked.wait();
+    });
+    locked.wait();
+    CHECK(holds_in_child([&] { return mutex.get().try_lock(); }));
+    CHECK(!mutex.get().try_lock());
+    forked.count_down();
+    holder.join();
 }

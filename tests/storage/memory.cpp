@@ -100,3 +100,20 @@ TEST_CASE("list_files sorts, filters, and passes over what is hidden") {
                                              .include_hidden = true})) == names{".x/.ipynb_checkpoints/a.jpg"});
     CHECK_THROWS_WITH(dp::list_files(reversed, {.suffix = ".png"}), says("none of the 9 files"));
 }
+
+TEST_CASE("list_files passes over what jobs leave behind, and keeps other names that start with an underscore") {
+    memory_storage memory;
+    std::vector<std::string> const data{"_background_noise_/a.wav", "_temporary.txt", "a/_temporary", "a/part-0",
+                                        "my_temporary/b"};
+    for (auto const& name : data) memory.write(name, "x");
+    for (auto const* name : {"_temporary/0/_temporary/attempt_1/part-0", "a/_temporary/0/task_1/part-0",
+                             "a/.part-0.crc", "a/part-1._COPYING_", "a/_SUCCESS", "a/_metadata", "a/_common_metadata",
+                             "a/_committed_42", "__magic/job/part-0", "__magic_job-7/part-0",
+                             "_delta_log/0.checkpoint.parquet", "_spark_metadata/0", "a/@eaDir/b.jpg/small.jpg"})
+        memory.write(name, "x");
+    CHECK(names_in(dp::list_files(memory)) == data);
+    CHECK(dp::list_files(memory, {.include_hidden = true}) == memory.list(""));
+    CHECK(dp::list_files(memory, {.folder = "_delta_log"}).size() == 1);
+    memory.write("a/_SUCCESS", "");
+    CHECK(dp::list_files(memory).size() == data.size() + 1);
+}

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/storage/detail/hidden.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 #include <dataparallel/storage/storage.hpp>
 
@@ -14,7 +15,8 @@ struct list_files_options {
     std::string folder = {};                           ///< The root, if empty.
     std::string suffix = {};                           ///< Keeps the names that end in it, in either ASCII case.
     std::function<bool(file_info const&)> filter = {}; ///< Keeps the files for which it is true.
-    /// Also keeps files and folders below `folder` whose names start with a dot.
+    /// Also keeps files and folders below `folder` whose names start with a dot, and what tools leave behind,
+    /// such as `_temporary/`.
     bool include_hidden = false;
 };
 
@@ -33,7 +35,8 @@ std::vector<file_info> list_files(S const& from, list_files_options const& optio
             detail::fail<storage_error>("list_files: the storage lists '", file.name, "' below '", prefix,
                                         "'; its names must be relative to the root, not to the folder");
         auto const below = std::string_view(file.name).substr(prefix.size());
-        if (!options.include_hidden && (below.starts_with('.') || below.find("/.") != std::string_view::npos))
+        if (!options.include_hidden && (detail::is_in_hidden_folder(below) ||
+                                        detail::is_hidden_file(below.substr(below.rfind('/') + 1), file.size)))
             return true;
         return !detail::has_suffix(below, options.suffix) || (options.filter && !options.filter(file));
     });

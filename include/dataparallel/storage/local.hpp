@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/os/file.hpp>
+#include <dataparallel/storage/detail/hidden.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 #include <dataparallel/storage/storage.hpp>
 
@@ -50,7 +51,7 @@ public:
         status found{};
         if (::stat(path.c_str(), &found) != 0) refuse({"find", path});
         if (!S_ISREG(found.st_mode))
-            detail::fail<storage_error>(who, ": '", path, "' is a folder or a device, not a file");
+            detail::fail<detail::permanent_storage_error>(who, ": '", path, "' is a folder or a device, not a file");
         return describe(std::string(name), found);
     }
 
@@ -84,6 +85,8 @@ private:
 
     [[noreturn]] static void refuse(detail::os::failure const& failed) {
         if (detail::os::is_absence(failed.code)) detail::fail<missing_file_error>(who, ": ", failed.text());
+        if (detail::is_permanent_errno(failed.code))
+            detail::fail<detail::permanent_storage_error>(who, ": ", failed.text());
         detail::fail<storage_error>(who, ": ", failed.text());
     }
 
@@ -107,7 +110,8 @@ private:
         if (!folder || ::fstat(::dirfd(folder.get()), &found) != 0) refuse({"list", path});
         if (std::ranges::count(ancestors, identity(found.st_dev, found.st_ino)) != 0) {
             if (is_optional) return;
-            detail::fail<storage_error>(who, ": '", path, "' links to a folder that holds it; remove the link");
+            detail::fail<detail::permanent_storage_error>(who, ": '", path,
+                                                          "' links to a folder that holds it; remove the link");
         }
         ancestors.emplace_back(found.st_dev, found.st_ino);
         while (true) {
@@ -117,7 +121,7 @@ private:
             std::string_view const leaf = entry->d_name;
             if (leaf == "." || leaf == "..") continue;
             std::string name = prefix + std::string(leaf);
-            bool const is_leaf_optional = is_optional || leaf.starts_with('.') || leaf == "lost+found";
+            bool const is_leaf_optional = is_optional || detail::is_hidden_folder(leaf) || leaf == "lost+found";
             if (::fstatat(::dirfd(folder.get()), entry->d_name, &found, 0) != 0) {
                 int const code = errno;
                 if (is_leaf_optional && is_unreachable(code)) continue;

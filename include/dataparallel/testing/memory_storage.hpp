@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/count.hpp>
+#include <dataparallel/os/fork.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 #include <dataparallel/storage/storage.hpp>
 
@@ -118,7 +119,7 @@ private:
 
     struct state {
         memory_storage_options options;
-        std::mutex mutex;
+        std::mutex& mutex = detail::os::fork_state::get().mutex; // So a forked child gets a whole copy, unlocked.
         file_map files;
         memory_storage_stats stats;
         std::int64_t clock = 0;

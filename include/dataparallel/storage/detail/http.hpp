@@ -1,9 +1,13 @@
 #pragma once
 
 #include <dataparallel/core/error.hpp>
+#include <dataparallel/storage/detail/names.hpp>
+#include <dataparallel/storage/detail/per_process.hpp>
 
 #include <curl/curl.h>
-#include <unistd.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
@@ -33,6 +37,17 @@ inline std::string percent_encode(std::string_view text, std::string_view kept =
     return encoded;
 }
 
+/// Whether a body is something else than a file's bytes: by its type or, if it has none, by how it starts.
+inline bool is_page(char const* content_type, std::string_view body) {
+    if (content_type != nullptr) {
+        std::string_view const type = content_type;
+        return !has_suffix(type.substr(0, type.find_first_of("; ")), "/octet-stream");
+    }
+    body.remove_prefix(std::min(body.size(), body.find_first_not_of(" \t\r\n")));
+    constexpr std::array<std::string_view, 4> tags{"<!doctype html", "<html", "<head", "<body"};
+    return std::ranges::any_of(tags, [&](std::string_view tag) { return has_suffix(body.substr(0, tag.size()), tag); });
+}
+
 struct http_settings {
     std::string proxy;
     std::string ca_file;
@@ -43,17 +58,20 @@ struct http_request {
     std::string url;
     std::chrono::milliseconds timeout;
     bool negotiate = false;
-    std::span<std::byte> out = {}; // If not empty, it takes the body of a 200 in place of `text`.
+    std::span<std::byte> out =
+        {}; // If not empty, it takes the body of a 200 in place of `text`, unless that is a page.
 };
 
 struct http_answer {
     CURLcode transport = CURLE_OK;
     std::string transport_failure;
     long status = 0;
+    std::string address; // The IP address that was tried, if it is known and no proxy's.
     std::string location;
     std::string text;
     std::size_t received = 0; // Of `out`.
     bool is_too_long = false;
+    bool is_page = false; // It came in place of the bytes for `out`.
 };
 
 /// GET for any number of threads, over connections that are kept. It follows no redirect and repeats nothing.
@@ -73,6 +91,7 @@ public:
         set(state.curl, CURLOPT_HTTPAUTH, request.negotiate ? CURLAUTH_NEGOTIATE : CURLAUTH_BASIC);
         set(state.curl, CURLOPT_USERPWD, request.negotiate ? ":" : nullptr);
         set(state.curl, CURLOPT_WRITEDATA, &state);
+        set(state.curl, CURLOPT_OPENSOCKETDATA, &state);
         set(state.curl, CURLOPT_ERRORBUFFER, failure.data());
         auto& answer = state.answer;
         answer.transport = curl_easy_perform(state.curl);
@@ -83,8 +102,13 @@ public:
         char const* location = nullptr;
         curl_easy_getinfo(state.curl, CURLINFO_REDIRECT_URL, &location);
         if (location != nullptr) answer.location = location;
-        std::scoped_lock const lock(mutex_);
-        idle_.push_back(std::move(connection));
+        char const* address = nullptr;
+        curl_easy_getinfo(state.curl, CURLINFO_PRIMARY_IP, &address);
+        if (answer.address.empty() && address != nullptr) answer.address = address;
+        if (!settings_.proxy.empty()) answer.address.clear();
+        idle_handles& idle = idle_.get();
+        std::scoped_lock const lock(idle.mutex);
+        idle.handles.push_back(std::move(connection));
         return std::move(answer);
     }
 
@@ -95,6 +119,11 @@ private:
         void operator()(CURL* curl) const { curl_easy_cleanup(curl); }
     };
     using handle = std::unique_ptr<CURL, closer>;
+
+    struct idle_handles {
+        std::mutex mutex;
+        std::vector<handle> handles;
+    };
 
     struct transfer {
         CURL* curl;
@@ -111,7 +140,13 @@ private:
     static std::size_t receive(char* data, std::size_t, std::size_t size, void* context) noexcept try {
         auto& [curl, out, answer] = *static_cast<transfer*>(context);
         curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &answer.status);
-        bool const is_data = answer.status == 200 && !out.empty();
+        bool const wants_data = answer.status == 200 && !out.empty();
+        if (wants_data && answer.received == 0 && !answer.is_page) {
+            char const* type = nullptr;
+            curl_easy_getinfo(curl, CURLINFO_CONTENT_TYPE, &type);
+            answer.is_page = is_page(type, {data, size});
+        }
+        bool const is_data = wants_data && !answer.is_page;
         answer.is_too_long = size > (is_data ? out.size() - answer.received : max_text_bytes - answer.text.size());
         if (answer.is_too_long) return 0;
         if (is_data) {
@@ -125,15 +160,24 @@ private:
         return 0;
     }
 
+    /// libcurl does not tell the address of a connection that failed.
+    static curl_socket_t open_socket(void* context, curlsocktype, curl_sockaddr* to) noexcept try {
+        std::array<char, INET_ADDRSTRLEN> text{};
+        if (to->family == AF_INET &&
+            ::getnameinfo(&to->addr, to->addrlen, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) == 0)
+            static_cast<transfer*>(context)->answer.address = text.data();
+        return ::socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol);
+    } catch (...) {
+        return CURL_SOCKET_BAD;
+    }
+
     handle borrow() {
         {
-            std::scoped_lock const lock(mutex_);
-            // After a fork the kept connections are the parent's: even closing them would disturb it.
-            if (auto const now = ::getpid(); std::exchange(process_, now) != now)
-                for (; !idle_.empty(); idle_.pop_back()) inherited_.push_back(idle_.back().release());
-            if (!idle_.empty()) {
-                auto kept = std::move(idle_.back());
-                idle_.pop_back();
+            idle_handles& idle = idle_.get();
+            std::scoped_lock const lock(idle.mutex);
+            if (!idle.handles.empty()) {
+                auto kept = std::move(idle.handles.back());
+                idle.handles.pop_back();
                 return kept;
             }
         }
@@ -142,8 +186,10 @@ private:
         set(made.get(), CURLOPT_NOSIGNAL, 1L);
         set(made.get(), CURLOPT_WRITEFUNCTION, static_cast<curl_write_callback>(&receive));
         set(made.get(), CURLOPT_BUFFERSIZE, 512L << 10);
-        set(made.get(), CURLOPT_COOKIEFILE,
-            ""); // In memory. The server's cookie spares later requests a Kerberos round.
+        set(made.get(), CURLOPT_OPENSOCKETFUNCTION, static_cast<curl_opensocket_callback>(&open_socket));
+        set(made.get(), CURLOPT_CONNECTTIMEOUT, 20L);
+        // In memory. The server's cookie spares later requests a Kerberos round.
+        set(made.get(), CURLOPT_COOKIEFILE, "");
         set(made.get(), CURLOPT_PROXY, settings_.proxy.c_str());
 #if LIBCURL_VERSION_NUM >= 0x075500
         set(made.get(), CURLOPT_PROTOCOLS_STR, settings_.https_only ? "https" : "http,https");
@@ -156,10 +202,7 @@ private:
     }
 
     http_settings settings_;
-    std::mutex mutex_;
-    std::vector<handle> idle_;
-    std::vector<CURL*> inherited_;
-    pid_t process_ = ::getpid();
+    per_process<idle_handles> idle_;
 };
 
 } // namespace dataparallel::detail

@@ -2,6 +2,7 @@
 
 // The rules for names, which all back ends share. `who` is the back end's name, for messages.
 
+#include <dataparallel/storage/detail/permanent_error.hpp>
 #include <dataparallel/storage/storage.hpp>
 
 #include <algorithm>
@@ -26,8 +27,9 @@ inline bool is_file_name(std::string_view name) {
 
 inline void require_file_name(std::string_view name, std::string_view who) {
     if (!is_file_name(name))
-        fail<storage_error>(who, ": '", name.substr(0, name.find('\0')), "' is not a name below the root; give a ",
-                            "relative one such as 'train/a.bin', with no '.', '..', empty part or NUL");
+        fail<permanent_storage_error>(who, ": '", name.substr(0, name.find('\0')),
+                                      "' is not a name below the root; give a ",
+                                      "relative one such as 'train/a.bin', with no '.', '..', empty part or NUL");
 }
 
 /// What the names below `folder` start with: "" for the root, which is "" or ".", and "a/b/" for "a/b" or "./a/b/".
@@ -52,8 +54,8 @@ inline void sort_by_name(std::vector<file_info>& files) { std::ranges::sort(file
 inline void require_within(std::string_view name, std::uint64_t size, std::uint64_t offset, std::uint64_t length,
                            std::string_view who) {
     if (offset > size || length > size - offset)
-        fail<storage_error>(who, ": '", name, "' has ", size, " bytes, too few for a read of ", length, " at offset ",
-                            offset);
+        fail<permanent_storage_error>(who, ": '", name, "' has ", size, " bytes, too few for a read of ", length,
+                                      " at offset ", offset);
 }
 
 } // namespace dataparallel::detail
