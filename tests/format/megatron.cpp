@@ -171,3 +171,28 @@ TEST_CASE("Megatron sequences that pass the writer's buffer keep their order") {
     writer.finish();
     CHECK((read_file(folder / "a.bin") == little_endian(all)));
 }
+
+TEST_CASE("an index without documents, as fairseq and older merges write it, is read as sequences") {
+    auto const merged = megatron_index(4, {2, 4}, {0, 8}, {0});
+    auto const no_bounds = megatron_index(4, {2, 4}, {0, 8}, {});
+    auto const fairseq = std::string(no_bounds).erase(26, 8);
+    auto const from = storage_of({{"a.idx", narrow_index},
+                                  {"a.bin", narrow_data},
+                                  {"b.idx", GENERATE_COPY(as<std::string>(), merged, no_bounds, fairseq,
+                                                          std::string(fairseq).replace(17, 1, "\x09"))},
+                                  {"b.bin", wide_data}});
+    dp::megatron_records const records(from, from.list(""));
+    check_every_run(records, from, {"1 2 3", "4 5", "6", "65535 0 7 8 9", "100000 2", "3 4 5 128255"});
+    CHECK(records.documents() == 5);
+    CHECK((records.document(3) == dp::record_run{4, 1} && records.document(4) == dp::record_run{5, 1}));
+
+    auto const open = [](std::string const& index, std::string const& data = wide_data) {
+        return read_all(dp::megatron_records(storage_of({{"a.idx", index}, {"a.bin", data}}), "a"));
+    };
+    for (auto const& whole : {merged, fairseq})
+        for (std::size_t size = 0; size < whole.size(); ++size)
+            CHECK_THROWS_AS(open(whole.substr(0, size)), dp::data_error);
+    CHECK_THROWS_WITH(open(fairseq, wide_data + "1234"), says("'a.bin' has 28"));
+    CHECK(open(megatron_index(10, {1}, {0}, {}).erase(26, 8), little_endian<std::uint64_t>({7})) == texts{"7"});
+    CHECK_THROWS_WITH(open("TNTIDX\0\0"s + std::string(64, '\0')), says("'lazy' or 'cached'"));
+}

@@ -17,6 +17,8 @@ namespace dataparallel::detail {
 
 inline constexpr std::string_view megatron_magic{"MMIDIDX\0\0", 9};
 inline constexpr std::uint64_t megatron_header_bytes = 34;
+/// fairseq's index has the same magic and version, but no documents, and so no count of their bounds.
+inline constexpr std::uint64_t fairseq_header_bytes = 26;
 
 /// Megatron-LM's code for a type of token, or 0.
 template <class T>
@@ -28,12 +30,14 @@ inline constexpr std::uint8_t megatron_code = std::same_as<T, std::uint8_t>    ?
                                               : std::same_as<T, std::uint16_t> ? 8
                                                                                : 0;
 
-/// Calls `visit` with a value of the type that has `code`, if there is one.
+/// Calls `visit` with a value of the type that has `code`, if there is one. Only fairseq writes 9 and 10.
 template <class Visit>
 void with_megatron_type(std::uint8_t code, Visit&& visit) {
     [&]<class... T>(T... zero) {
         ((code == megatron_code<T> ? visit(zero) : void()), ...);
     }(std::uint8_t{}, std::int8_t{}, std::int16_t{}, std::int32_t{}, std::int64_t{}, std::uint16_t{});
+    if (code == 9) visit(std::uint32_t{});
+    if (code == 10) visit(std::uint64_t{});
 }
 
 template <class T>
@@ -88,6 +92,7 @@ private:
         std::uint64_t width = 0;
         std::uint64_t sequences = 0;
         std::uint64_t bounds = 0; // The documents, and one.
+        std::uint64_t bytes = megatron_header_bytes;
     };
 
     template <class... Parts>
@@ -97,8 +102,11 @@ private:
 
     header read_header(file_info const& file) const {
         std::array<std::byte, megatron_header_bytes> head{};
-        if (file.size < head.size()) refuse(file, "has ", file.size, " bytes, too few for an index; copy it again");
-        table_.read_bytes(file, 0, head);
+        table_.read_bytes(file, 0, std::span(head).first(std::min<std::uint64_t>(file.size, head.size())));
+        if (as_text(head).starts_with("TNTIDX"))
+            refuse(file, "is an index of the 'lazy' or 'cached' kind; write it again with --dataset-impl mmap");
+        if (file.size < fairseq_header_bytes)
+            refuse(file, "has ", file.size, " bytes, too few for an index; copy it again");
         if (!as_text(head).starts_with(megatron_magic)) refuse(file, "does not start with MMIDIDX, as an index does");
         if (auto const version = load_unaligned<std::uint64_t>(&head[9]); version != 1)
             refuse(file, "has format version ", version, "; only version 1 is known");
@@ -106,9 +114,11 @@ private:
                      load_unaligned<std::uint64_t>(&head[26])};
         with_megatron_type(found.code, [&](auto token) { found.width = sizeof token; });
         if (found.width == 0) refuse(file, "has the element type ", +found.code, ", which is not a type of integer");
+        if (file.size == fairseq_header_bytes + uint128{found.sequences} * 12)
+            return {found.code, found.width, found.sequences, 0, fairseq_header_bytes};
         // A multimodal index ends in one more byte for each sequence.
         uint128 const plain = head.size() + uint128{found.sequences} * 12 + uint128{found.bounds} * 8;
-        if (found.bounds == 0 || (file.size != plain && file.size != plain + found.sequences))
+        if (file.size != plain && file.size != plain + found.sequences)
             refuse(file, "has ", file.size, " bytes, which does not fit its ", found.sequences, " sequences and ",
                    found.bounds, " document bounds; it is cut or damaged, so copy or write it again");
         return found;
@@ -128,14 +138,14 @@ private:
         auto const first = lengths_.size();
         auto const sequences = head.sequences;
         shards_.push_back({head.code, head.width, tokens_, sequences});
-        for_each_value<std::int32_t>(file, megatron_header_bytes, sequences, [&](std::uint64_t k, std::int32_t length) {
+        for_each_value<std::int32_t>(file, head.bytes, sequences, [&](std::uint64_t k, std::int32_t length) {
             if (length < 0) refuse(file, "gives sequence ", k, " the length ", length, "; write it again");
             if (lengths_.size() % mark_step == 0) marks_.push_back(tokens_);
             tokens_ = checked_add(tokens_, lengths_.emplace_back(length), "the number of tokens");
         });
 
         std::uint64_t bytes = 0;
-        auto const offsets_at = megatron_header_bytes + sequences * 4;
+        auto const offsets_at = head.bytes + sequences * 4;
         for_each_value<std::int64_t>(file, offsets_at, sequences, [&](std::uint64_t k, std::int64_t offset) {
             if (std::cmp_not_equal(offset, bytes))
                 refuse(file, "puts sequence ", k, " at byte ", offset, ", but those before it end at ", bytes,
@@ -153,6 +163,9 @@ private:
             if (k != 0) end_document(first + bound);
             last = bound;
         });
+        // Merges that dropped the documents leave only the first bound. Each sequence is then a document.
+        if (head.bounds <= 1)
+            while (last < sequences) end_document(first + ++last);
         if (last != sequences) refuse(file, "has ", sequences, " sequences, but its last document ends at ", last);
     }
 
