@@ -1,2 +1,2 @@
 dataparallel_test(format SOURCES lengths.cpp fixed.cpp sample_files.cpp megatron.cpp lines.cpp decoded.cpp own_format.cpp
-                  fork.cpp COMPONENTS format loader)
+                  not_text.cpp fork.cpp COMPONENTS format loader)

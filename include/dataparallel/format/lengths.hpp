@@ -3,6 +3,7 @@
 // Needs only the standard library.
 
 #include <dataparallel/core/count.hpp>
+#include <dataparallel/format/detail/column_names.hpp>
 #include <dataparallel/format/detail/table_reader.hpp>
 
 #include <algorithm>
@@ -12,6 +13,7 @@
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <optional>
 #include <string>
 #include <system_error>
 #include <vector>
@@ -20,6 +22,11 @@ namespace dataparallel {
 
 struct read_lengths_options {
     count max_samples = 1'000'000'000; ///< A file that holds more is refused before its counts are expanded.
+    /// The exact name of the column of lengths. By default it is `length`, or else the one whose name plainly means a
+    /// length in tokens, such as `num_tokens`.
+    std::string column = {};
+    std::string count_column = {}; ///< The exact name of the column that repeats a length; by default `count`, if any.
+    bool skip_blank = true;        ///< If false, a blank line below the titles and the header is a missing length.
 };
 
 namespace detail {
@@ -27,13 +34,19 @@ namespace detail {
 class lengths_parser {
 public:
     lengths_parser(std::streambuf& in, std::string_view name, read_lengths_options const& options)
-        : lines_(in, message("read_lengths: ", name)),
-          max_samples_(require_positive(options.max_samples, "read_lengths: max_samples")) {}
+        : lines_(in, message("read_lengths: ", name)), options_(options) {
+        require_positive(options.max_samples, "read_lengths: max_samples");
+        if (!options.column.empty() && options.column == options.count_column)
+            fail<config_error>("read_lengths: column and count_column are both '", options.column,
+                               "'; name two columns");
+    }
 
     std::vector<std::uint32_t> parse() && {
         for (bool more = skip_to_data(); more; more = next_row()) add_row();
+        // Spreadsheets leave rows of separators at the end.
+        if (gap_ && !gap_->is_separators) refuse_gap();
         if (samples_ == 0) fail<data_error>(lines_.who(), " holds no lengths; ", remedy);
-        if (count_column_ == none) return std::move(lengths_);
+        if (layout_.count == none) return std::move(lengths_);
         std::vector<std::uint32_t> expanded;
         expanded.reserve(samples_);
         for (std::size_t k = 0; k < counts_.size(); ++k) expanded.insert(expanded.end(), counts_[k], lengths_[k]);
@@ -45,7 +58,22 @@ private:
     static constexpr int max_title_lines = 20;
     static constexpr std::uint64_t max_cell_lines = 10'000;
     static constexpr std::string_view remedy =
-        "give one length on each line, or columns under a header that names 'length' and optionally 'count'";
+        "give one length on each line, or columns under a header that names 'length' or 'num_tokens' and optionally "
+        "'count'; the option `column` takes any other name";
+
+    /// Where the values stand in a row.
+    struct layout {
+        char separator = ',';
+        std::size_t columns = 1;
+        std::size_t length = 0;
+        std::size_t count = none;
+    };
+
+    /// A row without any value.
+    struct gap {
+        std::uint64_t line;
+        bool is_separators; // It holds no quoted cell, and is not a blank line.
+    };
 
     static bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
@@ -54,45 +82,68 @@ private:
         return message('\'', shown, shown.size() < text.size() ? "...'" : "'");
     }
 
-    static bool is_named(std::string_view cell, std::string_view name) {
-        if (cell.starts_with('#')) cell = trim_blanks(cell.substr(1));
-        if (cell.size() == name.size() + 1 && (cell.back() | 0x20) == 's') cell.remove_suffix(1);
-        auto const same = [](char letter, char lower) { return (letter | 0x20) == lower; };
-        return std::equal(cell.begin(), cell.end(), name.begin(), name.end(), same);
-    }
+    std::size_t count_in_row(char letter) const { return static_cast<std::size_t>(std::ranges::count(row_, letter)); }
 
-    std::size_t count_in_row(char letter) const {
-        return static_cast<std::size_t>(std::count(row_.data(), row_.data() + row_.size(), letter));
-    }
-
-    /// Passes over rows that are blank or hold only empty cells.
+    /// Passes over rows that hold no value, and notes the first that may stand for a sample. A histogram's rows stand
+    /// for no sample of their own, so it may have rows of separators.
     bool next_row() {
-        do {
-            row_.clear();
-            if (!lines_.append_to(row_)) return false;
-        } while (row_.find_first_not_of(" \t,;|\"") == none && count_in_row('"') % 2 == 0);
-        line_ = lines_.line();
-        return true;
+        for (row_.clear(); lines_.append_to(row_); row_.clear()) {
+            if (row_.find_first_not_of(" \t,;|\"") != none || count_in_row('"') % 2 != 0) {
+                line_ = lines_.line();
+                return true;
+            }
+            bool const has_separator = row_.find_first_of(",;|") != none || row_.find(layout_.separator) != none;
+            bool const has_quotes = row_.find('"') != none;
+            if (has_separator ? layout_.count != none : !has_quotes && options_.skip_blank) continue;
+            if (!gap_) gap_ = gap{lines_.line(), true};
+            gap_->is_separators = gap_->is_separators && has_separator && !has_quotes;
+        }
+        return false;
     }
 
-    std::size_t column_named(std::string_view name) const {
+    [[noreturn]] void refuse_gap() const {
+        lines_.refuse(gap_ ? gap_->line : line_, "the length is missing; fill it in, or remove the row and its sample");
+    }
+
+    /// The one cell that matches, if any.
+    template <class Matches>
+    std::size_t find_column(Matches matches, std::string_view option) const {
         std::size_t found = none;
         for (std::size_t column = 0; column < cells_.size(); ++column) {
-            if (!is_named(cells_[column], name)) continue;
-            if (found != none) lines_.refuse(line_, "two columns are named '", name, "'; rename one");
+            if (!matches(cells_[column])) continue;
+            if (found != none)
+                lines_.refuse(line_, "two columns could be meant, ", quoted(cells_[found]), " and ",
+                              quoted(cells_[column]), "; choose one with the option `", option,
+                              "`, or rename the other");
             found = column;
         }
         return found;
     }
 
+    /// The column that an option names, or if it is empty, the one called `usual`.
+    std::size_t find_named(std::string const& given, std::string_view usual, std::string_view option) const {
+        return find_column(
+            [&](std::string_view cell) {
+                return given.empty() ? is_spelt(folded_name(cell), usual) : cell == given || bare_name(cell) == given;
+            },
+            option);
+    }
+
     bool take_header() {
         for (char const separator : {',', ';', '\t', '|'}) {
-            if (!split_cells(row_, separator, cells_) || column_named("length") == none) continue;
-            separator_ = separator;
-            length_column_ = column_named("length");
-            count_column_ = column_named("count");
+            if (!split_cells(row_, separator, cells_)) continue;
+            auto length = find_named(options_.column, "length", "column");
+            if (length == none && options_.column.empty())
+                length = find_column(
+                    [&](std::string_view cell) {
+                        return cell != options_.count_column && means_token_length(folded_name(cell));
+                    },
+                    "column");
+            if (length == none) continue;
+            auto const times = find_named(options_.count_column, "count", "count_column");
             // A column with no name may still hold values.
-            columns_ = std::max(cells_.size(), count_in_row(separator) + 1);
+            layout_ = {separator, std::max(cells_.size(), count_in_row(separator) + 1), length,
+                       times == length ? none : times};
             return true;
         }
         return false;
@@ -100,33 +151,65 @@ private:
 
     bool row_is_numeric() const { return row_.find_first_not_of("0123456789+-.eE \t,;|\"") == none; }
 
-    /// Leaves the first row of data in `row_`. Above a header any text is a title. Above a bare list only one line
-    /// of several words is, since a single word may be a damaged length or the name of another column.
+    /// Under the header so far. A row with an open quote goes on in the next line.
+    bool row_has_length() {
+        return !split_cells(row_, layout_.separator, cells_) ||
+               (layout_.length < cells_.size() && !whole_digits(cells_[layout_.length]).empty());
+    }
+
+    /// A single word may be a damaged length or the name of another column.
+    static bool is_title(std::string_view text) {
+        return !text.empty() && !is_digit(text.front()) && text.front() != '-' && text.find(' ') != none;
+    }
+
+    /// Leaves the first row of data in `row_`. Above a header any text is a title, even one that looks like a header.
+    /// Above a bare list only one line of several words is.
     bool skip_to_data() {
-        std::string first;
-        std::uint64_t first_line = 0;
-        int titles = 0;
-        bool has_header = false;
+        std::string header;
+        std::string text; // The first row below the header, if any, that is neither data nor a header.
+        std::uint64_t text_line = 0;
+        int texts = 0;
         bool more = next_row();
-        for (; more && titles <= max_title_lines; more = next_row()) {
+        for (int titles = 0; more && titles <= max_title_lines; more = next_row()) {
+            if (!header.empty() && row_has_length()) break;
             if (take_header()) {
-                has_header = true;
-            } else if (has_header || row_is_numeric()) {
-                break;
-            } else if (titles++ == 0) {
-                first = trim_blanks(row_);
-                first_line = line_;
+                header = row_;
+                texts = 0;
+                gap_.reset();
+                continue;
             }
+            if (row_is_numeric()) break;
+            if (texts++ == 0) {
+                text = row_;
+                text_line = line_;
+                if (header.empty()) gap_.reset();
+            }
+            ++titles;
         }
-        if (has_header || titles == 0) return more;
-        bool const is_title = titles == 1 && !first.empty() && !is_digit(first.front()) && first.front() != '-' &&
-                              first.find(' ') != none;
-        if (!is_title) lines_.refuse(first_line, quoted(first), " is neither a length nor a header; ", remedy);
+        if (header.empty() && !options_.column.empty())
+            fail<data_error>(lines_.who(), " has no header with the column '", options_.column, "'",
+                             texts == 0 ? "" : "; it starts with " + quoted(text), "; correct the option `column`");
+        if (layout_.count == none && !options_.count_column.empty())
+            fail<data_error>(lines_.who(), " has no header with lengths and the column '", options_.count_column,
+                             "'; correct the option `count_column`");
+        if (!header.empty() && texts != 0) {
+            row_ = text; // It is data without a length, which `add_row` refuses.
+            line_ = text_line;
+            if (gap_ && gap_->line > line_) gap_.reset();
+            return true;
+        }
+        if (texts > 1 || (texts == 1 && !is_title(trim_blanks(text))))
+            lines_.refuse(text_line, quoted(trim_blanks(text)), " is neither a length nor a header; ", remedy);
+        // "Wikipedia, token counts" above a bare list is its title.
+        if (is_title(header) && layout_.length != 0 && layout_.count == none && options_.column.empty() &&
+            row_is_numeric() && count_in_row(layout_.separator) == 0)
+            layout_ = {};
         return more;
     }
 
     void add_row() {
-        while (!split_cells(row_, separator_, cells_)) {
+        if (gap_) refuse_gap();
+        while (!split_cells(row_, layout_.separator, cells_)) {
             // A quoted cell goes on in the next line; it can end only in a line that has a quote.
             for (std::size_t seen = row_.size(); row_.find('"', seen) == none;) {
                 seen = row_.size();
@@ -136,43 +219,20 @@ private:
                                   " lines; remove it, or quote the whole cell and double the quotes in it");
             }
         }
-        if (cells_.size() > columns_)
-            lines_.refuse(line_, quoted(row_), " has ", cells_.size(), " columns, not ", columns_,
+        if (cells_.size() > layout_.columns)
+            lines_.refuse(line_, quoted(row_), " has ", cells_.size(), " columns, not ", layout_.columns,
                           "; write numbers without separators, and ", remedy);
-        auto const length = number_in(length_column_, "length", std::numeric_limits<std::uint32_t>::max());
-        auto const times = count_column_ == none ? 1 : number_in(count_column_, "count", no_limit);
-        if (times > max_samples_ - samples_)
-            lines_.refuse(line_, "with these ", times, " the samples are more than the limit of ", max_samples_,
-                          "; scale the counts down, or raise max_samples");
+        auto const length = number_in(layout_.length, "length", std::numeric_limits<std::uint32_t>::max());
+        if (lengths_.size() > 1 && length == sum_ && std::ranges::any_of(cells_, names_a_total))
+            lines_.refuse(line_, quoted(row_), " is the total of the rows above it; remove it");
+        sum_ += length;
+        auto const times = layout_.count == none ? 1 : number_in(layout_.count, "count", no_limit);
+        if (times > options_.max_samples.value() - samples_)
+            lines_.refuse(line_, "with these ", times, " the samples are more than the limit of ",
+                          options_.max_samples.value(), "; scale the counts down, or raise max_samples");
         samples_ += times;
         lengths_.push_back(static_cast<std::uint32_t>(length));
-        if (count_column_ != none) counts_.push_back(times);
-    }
-
-    /// The digits of a whole number, or nothing. 12.0, 12,00 and NumPy's 1.200e+01 are whole; 12.000 may mean
-    /// thousands.
-    static std::string whole_digits(std::string_view cell) {
-        auto const take_digits = [&](std::string_view after_one_of) {
-            if (!cell.empty() && after_one_of.find(cell[0]) != none) cell.remove_prefix(1);
-            auto const digits = cell.substr(0, cell.find_first_not_of("0123456789"));
-            cell.remove_prefix(digits.size());
-            return digits;
-        };
-        std::string digits(take_digits("+"));
-        if (digits.empty() || cell.empty()) return digits;
-        auto fraction = take_digits(".,");
-        if (cell.starts_with('e') || cell.starts_with('E')) {
-            cell.remove_prefix(1);
-            auto const exponent = take_digits("+");
-            if (exponent.empty() || exponent.size() > 2) return {};
-            for (int shift = std::stoi(std::string(exponent)); shift > 0; --shift) {
-                digits += fraction.empty() ? '0' : fraction[0];
-                fraction.remove_prefix(fraction.empty() ? 0 : 1);
-            }
-        } else if (fraction.size() == 3) {
-            return {};
-        }
-        return cell.empty() && fraction.find_first_not_of('0') == none ? digits : std::string();
+        if (layout_.count != none) counts_.push_back(times);
     }
 
     std::uint64_t number_in(std::size_t column, std::string_view what, std::uint64_t limit) const {
@@ -190,23 +250,22 @@ private:
     }
 
     line_reader lines_;
-    std::uint64_t max_samples_;
+    read_lengths_options const& options_;
     std::string row_;
     std::uint64_t line_ = 0; // Where `row_` starts.
     std::vector<std::string_view> cells_;
-    char separator_ = ',';
-    std::size_t columns_ = 1;
-    std::size_t length_column_ = 0;
-    std::size_t count_column_ = none;
+    layout layout_;
+    std::optional<gap> gap_; // The first since the last row of data.
     std::vector<std::uint32_t> lengths_;
     std::vector<std::uint64_t> counts_;
     std::uint64_t samples_ = 0;
+    std::uint64_t sum_ = 0; // Of `lengths_`.
 };
 
 } // namespace detail
 
-/// The lengths in a text, in its order: one on each line, or in columns under a header that names `length` and
-/// optionally `count`, which repeats a length. Anything else throws a `data_error` that gives `name` and the line.
+/// The lengths in a text, in its order: one on each line, or in a column under a header, optionally beside a count
+/// that repeats it. Anything else throws a `data_error` that gives `name` and the line.
 inline std::vector<std::uint32_t> read_lengths(std::istream& in, std::string_view name,
                                                read_lengths_options const& options = {}) {
     if (!in) detail::fail<storage_error>("read_lengths: cannot read ", name, ": the stream has failed");

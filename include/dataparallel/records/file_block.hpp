@@ -44,7 +44,7 @@ public:
 
     /// Memory that is not zeroed, and is valid while the block is.
     template <class T = std::byte>
-        requires(std::is_trivial_v<T> && alignof(T) <= alignof(std::max_align_t))
+        requires(std::is_trivially_copyable_v<T> && alignof(T) <= alignof(std::max_align_t))
     std::span<T> allocate(std::size_t items) {
         auto const bytes = detail::checked_multiply(items, sizeof(T), "the size of a block");
         if (buffer_) earlier_buffers_.push_back(std::move(buffer_));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/format/detail/bytes.hpp>
+#include <dataparallel/format/detail/not_text.hpp>
 #include <dataparallel/records/file_table.hpp>
 
 #include <algorithm>
@@ -59,6 +60,7 @@ public:
 private:
     static constexpr std::uint64_t chunk_bytes = 8 << 20;
     static constexpr std::uint64_t overrun_bytes = 16 << 10;
+    static_assert(overrun_bytes >= text_check_bytes, "the check for text must not depend on the parts");
 
     template <class... Parts>
     [[noreturn]] void refuse(Parts const&... why) const {
@@ -66,10 +68,8 @@ private:
     }
 
     void require_text(std::string_view head) const {
-        for (std::string_view const magic : {"\x1f\x8b", "\x28\xb5\x2f\xfd", "\xfd\x37zXZ", "PK\x03\x04"})
-            if (head.starts_with(magic)) refuse("is compressed; unpack it, or read it with decoded_records");
-        if (head.starts_with("\xff\xfe") || head.starts_with("\xfe\xff") || head.substr(0, 8).find('\0') < 8)
-            refuse("is UTF-16 or not text; save it as UTF-8, or leave it out");
+        if (auto const reason = why_not_text(head); !reason.empty())
+            refuse(reason, ", leave it out, or read it with decoded_records");
     }
 
     /// `part` is at offset `at`, and has no line end.

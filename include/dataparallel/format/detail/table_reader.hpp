@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/error.hpp>
+#include <dataparallel/format/detail/not_text.hpp>
 
 #include <algorithm>
 #include <cstdint>
@@ -55,27 +56,56 @@ inline bool split_cells(std::string_view row, char separator, std::vector<std::s
     return true;
 }
 
+/// The digits of a whole number, or nothing. 12.0, 12,00 and NumPy's 1.200e+01 are whole; 12.000 may mean
+/// thousands.
+inline std::string whole_digits(std::string_view cell) {
+    constexpr auto none = std::string_view::npos;
+    auto const take_digits = [&](std::string_view after_one_of) {
+        if (!cell.empty() && after_one_of.find(cell[0]) != none) cell.remove_prefix(1);
+        auto const digits = cell.substr(0, cell.find_first_not_of("0123456789"));
+        cell.remove_prefix(digits.size());
+        return digits;
+    };
+    std::string digits(take_digits("+"));
+    if (digits.empty() || cell.empty()) return digits;
+    auto fraction = take_digits(".,");
+    if (cell.starts_with('e') || cell.starts_with('E')) {
+        cell.remove_prefix(1);
+        auto const exponent = take_digits("+");
+        if (exponent.empty() || exponent.size() > 2) return {};
+        for (int shift = std::stoi(std::string(exponent)); shift > 0; --shift) {
+            digits += fraction.empty() ? '0' : fraction[0];
+            fraction.remove_prefix(fraction.empty() ? 0 : 1);
+        }
+    } else if (fraction.size() == 3) {
+        return {};
+    }
+    return cell.empty() && fraction.find_first_not_of('0') == none ? digits : std::string();
+}
+
 /// The lines of a text in an encoding that extends ASCII. They end in LF, CRLF or CR.
 class line_reader {
 public:
     static constexpr std::size_t max_row_bytes = std::size_t{1} << 24;
 
     /// `who` starts every message.
-    line_reader(std::streambuf& in, std::string who) : in_(in), who_(std::move(who)) {}
+    line_reader(std::streambuf& in, std::string who) : in_(in), who_(std::move(who)) {
+        refill();
+        if (auto const reason = why_not_text(chunk_); !reason.empty()) fail<data_error>(who_, " ", reason);
+    }
 
     /// Appends the next line to `row`, or returns false at the end.
     bool append_to(std::string& row) {
-        constexpr auto end = std::streambuf::traits_type::eof();
-        auto letter = in_.sbumpc();
+        int letter = take();
         if (letter == end) return false;
         ++line_;
-        for (; letter != end && letter != '\n' && letter != '\r'; letter = in_.sbumpc()) {
+        for (; letter != end && letter != '\n' && letter != '\r'; letter = take()) {
             if (letter == 0)
                 refuse(line_, "it holds a NUL byte, as UTF-16, a workbook or an archive does; save it as UTF-8 text");
             if (row.size() == max_row_bytes) refuse(line_, "the row is over the limit of ", max_row_bytes, " bytes");
             row += static_cast<char>(letter);
         }
-        if (letter == '\r' && in_.sgetc() == '\n') in_.sbumpc();
+        if (letter == '\r' && peek() == '\n') take();
         if (line_ == 1 && row.starts_with("\xEF\xBB\xBF")) row.erase(0, 3);
         return true;
     }
@@ -90,7 +120,28 @@ public:
     }
 
 private:
+    static constexpr int end = -1;
+
+    void refill() {
+        chunk_.resize(text_check_bytes);
+        chunk_.resize(static_cast<std::size_t>(in_.sgetn(chunk_.data(), std::ssize(chunk_))));
+        next_ = 0;
+    }
+
+    int peek() {
+        if (next_ == text_check_bytes) refill();
+        return next_ == chunk_.size() ? end : static_cast<unsigned char>(chunk_[next_]);
+    }
+
+    int take() {
+        int const letter = peek();
+        if (letter != end) ++next_;
+        return letter;
+    }
+
     std::streambuf& in_;
+    std::string chunk_;
+    std::size_t next_ = 0;
     std::string who_;
     std::uint64_t line_ = 0;
 };
