@@ -58,6 +58,9 @@ void train(dp::any_communicator& comm, corpus const& data, settings const& with)
                         {.max_tokens = with.max_tokens, .batches_per_step = 12, .oversize = dp::oversize::truncate});
     };
     bool const speaks = comm.rank() == 0;
+    if (speaks && !data.lone_labels.empty())
+        std::printf("labels with only one text, which may be misspelt: %zu, such as '%s'\n", data.lone_labels.size(),
+                    data.lone_labels.front().c_str());
     std::string const identity = identity_of(data);
     embedding_bag model(data.words, data.classes);
     std::uint64_t seen = 0; // A digest of which samples came in which step.
