@@ -6,6 +6,7 @@
 #include <dataparallel/records/file_block.hpp>
 #include <dataparallel/records/indexed_files.hpp>
 
+#include <exception>
 #include <functional>
 #include <memory>
 #include <new>
