@@ -61,10 +61,14 @@ function(_dataparallel_define name include_dir)
     endif()
   elseif(name STREQUAL "torch")
     # A CUDA build of libtorch enables a language, which a function cannot do: its users find Torch first.
-    if(NOT TARGET torch)
+    if(NOT TARGET torch AND NOT TARGET libtorch::torch)
       _dataparallel_need(Torch GLOBAL) # its targets name one another in generator expressions
     endif()
-    list(APPEND libraries torch)
+    if(TARGET torch)
+      list(APPEND libraries torch)
+    else()
+      list(APPEND libraries libtorch::torch) # ConanCenter's name
+    endif()
   else()
     string(CONCAT problem "dataparallel has no component '${name}'. It has "
                           "shm, mpi, cache, format, stored_plan, loader, peer, hdfs, arrow, torch.")

@@ -37,6 +37,7 @@ class DataparallelConan(ConanFile):
     default_options = {
         **{name: False for name in COMPONENTS},
         "openmpi/*:enable_cxx": True,  # its recipe defines MPI::MPI_CXX only then
+        "arrow/*:filesystem_layer": True,
     }
     no_copy_source = True
 

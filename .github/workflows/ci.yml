@@ -20,6 +20,8 @@ jobs:
       - name: Install what the checkout and micromamba need
         run: apt-get -qq update && apt-get -qq install --no-install-recommends bzip2 ca-certificates curl git
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # a test compiles what earlier releases shipped
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

@@ -99,7 +99,8 @@ conan() {
   "$conan" profile detect
   printf '%s\n' 'include(default)' '[settings]' compiler.cppstd=20 '[platform_requires]' range-v3/0.12.0 >core
   printf '%s\n' 'include(core)' '[platform_requires]' boost/1.74.0 xxhash/0.8.1 openmpi/4.1.4 libcurl/7.88.1 \
-    nlohmann_json/3.11.2 arrow/20.0.0 libtorch/2.14.1 >full
+    nlohmann_json/3.11.2 >full
+  for name in arrow libtorch; do "$conan" export "$checkout/tests/packaging/recipes/$name" --no-remote; done
 
   "$conan" create source/conan --no-remote --profile core
   rm -r source/include
@@ -107,10 +108,12 @@ conan() {
   refused "Package 'boost/" "${install[@]}" --profile core -o 'dataparallel/*:shm=True'
   read -ra all < <(components)
   for name in "${all[@]}"; do options+=(-o "dataparallel/*:$name=True"); done
-  "${install[@]}" --profile full "${options[@]}"
+  "${install[@]}" --profile full --build missing "${options[@]}"
   configure build -DCMAKE_TOOLCHAIN_FILE="$work/deps/conan_toolchain.cmake" -DCMAKE_BUILD_TYPE=Release
   grep "^dataparallel_DIR:PATH=$CONAN_HOME" build/CMakeCache.txt
   check_components build
+  configure build -DCOMPONENTS=torch
+  build_and_run build uses_torch
 }
 
 vcpkg() {

@@ -1,10 +1,13 @@
 // Uses what the components bring: Boost, xxHash, libcurl and MPI.
 
-#include <dataparallel/comm/detail/mpi_calls.hpp>
-#include <dataparallel/core/detail/checksum.hpp>
-
 #include <boost/version.hpp>
 #include <curl/curl.h>
+#include <mpi.h>
 #include <nlohmann/json_fwd.hpp>
+#include <xxhash.h>
 
-int main() { return !dataparallel::detail::mpi_is_running() && curl_version() != nullptr ? 0 : 1; }
+int main() {
+    int is_running = 1;
+    MPI_Initialized(&is_running);
+    return is_running == 0 && curl_version() != nullptr ? 0 : 1;
+}

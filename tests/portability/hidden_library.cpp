@@ -1,0 +1,18 @@
+// A shared library that is built with -fvisibility=hidden, so it has its own copy of all that is not marked.
+
+#include "hidden_library.hpp"
+
+#include <dataparallel/comm/collectives.hpp>
+#include <dataparallel/comm/guards.hpp>
+#include <dataparallel/storage/local.hpp>
+
+namespace dp = dataparallel;
+
+void fail_together_in_library(dp::any_communicator& comm) {
+    dp::run_together(comm, [&] {
+        if (comm.rank() == 1) throw dp::data_error("thrown in the library");
+        dp::barrier(comm);
+    });
+}
+
+void read_missing_file_in_library() { (void)dp::local_storage({.root = "/"}).stat("no such file"); }
