@@ -28,4 +28,15 @@ function(dataparallel_test name)
   set_tests_properties(${name} PROPERTIES LABELS unit)
 endfunction()
 
+# dataparallel_race_test(NAME ...) builds a program with a `main` of its own under ThreadSanitizer, and runs it.
+function(dataparallel_race_test name)
+  dataparallel_program(test_${name} ${ARGN})
+  target_include_directories(test_${name} PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+  # g++ warns of the fences in Asio, which the sanitizer does not model.
+  target_compile_options(test_${name} PRIVATE -O0 -g1 -fsanitize=thread $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+  target_link_options(test_${name} PRIVATE -fsanitize=thread)
+  # ThreadSanitizer cannot place its shadow memory under the wide address randomisation of recent kernels.
+  add_test(NAME ${name} COMMAND setarch --addr-no-randomize "$<TARGET_FILE:test_${name}>")
+endfunction()
+
 dataparallel_add_folders()
