@@ -46,7 +46,7 @@ for header in $(headers all); do
       [[ -n ${in_umbrella[$header]:-} || $folder == testing ]] || continue
       [[ $name =~ $standard|$system ]] || complain "$header must need only the standard library and range-v3, not <$name>"
     elif [[ $folder == testing ]]; then
-      [[ $part == testing/* || -n ${in_umbrella[$part]:-} ]] || complain "$header includes $part, not of the umbrella"
+      [[ $part =~ ^(testing/|os/thread_pool) || -n ${in_umbrella[$part]:-} ]] || complain "$header includes $part, not of the umbrella"
     elif [[ $header != */* ]]; then
       [[ $part != testing* ]] || complain "the umbrella includes $part"
     else

@@ -127,7 +127,8 @@ inline void train(dp::any_communicator& comm, std::filesystem::path const& folde
     dp::peer_cache cached(comm, source,
                           {.directory = folder / ("node" + std::to_string(comm.rank() % 3)),
                            .capacity = 2 * records_in_file * record_words * sizeof(std::uint64_t),
-                           .timeout = peer_timeout});
+                           .timeout = peer_timeout,
+                           .busy_timeout = peer_timeout});
     dp::fixed_records const records(cached, dp::list_files(source),
                                     {.record_bytes = record_words * sizeof(std::uint64_t)});
 
@@ -170,7 +171,7 @@ inline void train(dp::any_communicator& comm, std::filesystem::path const& folde
         dp::check_agreement(peers.peers(), trained.counts, "the model");
         if (comm.rank() == 0) trained.save(folder, item.checkpoint);
     }
-    cached.close();
+    cached.close(comm_timeout);
 }
 
 } // namespace trainer

@@ -308,7 +308,7 @@ TEST_CASE("a forked child reads HDFS over its own connections, and leaves its pa
 }
 
 TEST_CASE("a child does not wait for the lock on the connections that another thread held at the fork") {
-    dp::detail::per_process<std::mutex> mutex;
+    dp::detail::os::per_process<std::mutex> mutex;
     std::latch locked(1);
     std::latch forked(1);
     std::thread holder([&] {

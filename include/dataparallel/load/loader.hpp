@@ -6,8 +6,8 @@
 #include <dataparallel/load/detail/loader_core.hpp>
 #include <dataparallel/load/detail/typed_maker.hpp>
 #include <dataparallel/load/loader_options.hpp>
+#include <dataparallel/os/process_bound.hpp>
 #include <dataparallel/plan/detail/next_range.hpp>
-#include <dataparallel/plan/detail/process_bound.hpp>
 
 #include <functional>
 #include <memory>
@@ -75,9 +75,9 @@ public:
     loader_stats stats() const { return core().stats(); }
 
 private:
-    detail::loader_core& core() const { return detail::unless_inherited(core_, "loader"); }
+    detail::loader_core& core() const { return detail::os::unless_inherited(core_, "loader"); }
 
-    detail::process_bound<detail::loader_core> core_;
+    detail::os::process_bound<detail::loader_core> core_;
 };
 
 template <class PlanOf, record_source Source, class Transform, class Collate, class MakeState = detail::no_worker_state>

@@ -3,10 +3,10 @@
 // Needs the CMake component `hdfs`.
 
 #include <dataparallel/core/count.hpp>
+#include <dataparallel/os/per_process.hpp>
 #include <dataparallel/storage/detail/failed_data_nodes.hpp>
 #include <dataparallel/storage/detail/hidden.hpp>
 #include <dataparallel/storage/detail/names.hpp>
-#include <dataparallel/storage/detail/per_process.hpp>
 #include <dataparallel/storage/detail/retry_rule.hpp>
 #include <dataparallel/storage/detail/webhdfs.hpp>
 
@@ -134,7 +134,7 @@ private:
         hdfs_storage_options const options;
         detail::http_client http;
         detail::retry_rule rule;
-        detail::per_process<detail::failed_data_nodes> failed_nodes;
+        detail::os::per_process<detail::failed_data_nodes> failed_nodes;
         std::atomic<bool> uses_standby = false;
         std::atomic<bool> has_reached_data_node = false;
         std::atomic<bool> can_page = true;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <dataparallel/os/process_bound.hpp>
 #include <dataparallel/plan/detail/next_range.hpp>
-#include <dataparallel/plan/detail/process_bound.hpp>
 #include <dataparallel/stream/detail/indirect_iterator.hpp>
 #include <dataparallel/stream/detail/lockstep.hpp>
 #include <dataparallel/stream/detail/typed_mover.hpp>
@@ -130,9 +130,9 @@ private:
         }));
     }
 
-    detail::lockstep& core() const { return detail::unless_inherited(core_, "stream"); }
+    detail::lockstep& core() const { return detail::os::unless_inherited(core_, "stream"); }
 
-    detail::process_bound<detail::lockstep> core_;
+    detail::os::process_bound<detail::lockstep> core_;
 };
 
 template <class Record, class Length, detail::planner_options Batching>

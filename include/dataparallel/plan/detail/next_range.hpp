@@ -1,6 +1,6 @@
 #pragma once
 
-#include <dataparallel/plan/detail/process_bound.hpp>
+#include <dataparallel/os/process_bound.hpp>
 
 #include <range/v3/iterator/default_sentinel.hpp>
 
@@ -59,7 +59,7 @@ private:
         return item_.get();
     }
 
-    process_bound<Item> item_;
+    os::process_bound<Item> item_;
     bool is_due_ = false;
 };
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <dataparallel/core/error.hpp>
+#include <dataparallel/os/per_process.hpp>
 #include <dataparallel/storage/detail/names.hpp>
-#include <dataparallel/storage/detail/per_process.hpp>
 
 #include <curl/curl.h>
 #include <netdb.h>
@@ -202,7 +202,7 @@ private:
     }
 
     http_settings settings_;
-    per_process<idle_handles> idle_;
+    os::per_process<idle_handles> idle_;
 };
 
 } // namespace dataparallel::detail

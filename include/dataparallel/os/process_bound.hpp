@@ -5,10 +5,10 @@
 #include <memory>
 #include <string_view>
 
-namespace dataparallel::detail {
+namespace dataparallel::detail::os {
 
 struct delete_unless_inherited {
-    os::home_process home{};
+    home_process home{};
 
     template <class T>
     void operator()(T* object) const {
@@ -28,4 +28,4 @@ T& unless_inherited(process_bound<T> const& object, std::string_view who) {
     return *object;
 }
 
-} // namespace dataparallel::detail
+} // namespace dataparallel::detail::os

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <memory>
 
-namespace dataparallel::detail {
+namespace dataparallel::detail::os {
 
 /// A `Value` of which a forked child gets a new one. The child neither uses nor destroys the parent's, whose mutex may
 /// be held for good and whose connections are still in use.
@@ -30,11 +30,11 @@ public:
 
 private:
     struct owned {
-        os::home_process home;
+        home_process home;
         Value value;
     };
 
     std::atomic<owned*> current_ = new owned;
 };
 
-} // namespace dataparallel::detail
+} // namespace dataparallel::detail::os
