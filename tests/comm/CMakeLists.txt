@@ -1,5 +1,6 @@
 dataparallel_test(comm COMPONENTS shm
-  SOURCES collectives.cpp files.cpp guards.cpp launch.cpp mocks.cpp objects.cpp shm.cpp shm_faults.cpp)
+  SOURCES collectives.cpp files.cpp guards.cpp launch.cpp mocks.cpp objects.cpp shm.cpp shm_faults.cpp
+          whole_job.cpp)
 
 # The jobs that run under launchers: `job CASE ARGUMENT...`.
 dataparallel_program(test_comm_job SOURCES job.cpp COMPONENTS mpi)
@@ -14,6 +15,11 @@ endfunction()
 comm_test(open_mpi_1 "${DATAPARALLEL_MPIRUN}" 1 "${job}" conforms 1 1)
 comm_test(open_mpi_5 "${DATAPARALLEL_MPIRUN}" 5 "${job}" conforms 5 5)
 comm_test(open_mpi_errors "${DATAPARALLEL_MPIRUN}" 3 "${job}" errors)
+comm_test(open_mpi_whole_job "${DATAPARALLEL_MPIRUN}" 4 "${job}" whole_job)
+
+dataparallel_program(test_comm_fast_math SOURCES fast_math.cpp)
+target_compile_options(test_comm_fast_math PRIVATE -O2 -ffast-math)
+comm_test(fast_math "$<TARGET_FILE:test_comm_fast_math>")
 
 if(NOT DATAPARALLEL_TEST_ALL)
   return()

@@ -1,9 +1,13 @@
 // One rank of a job under a launcher. A failed check aborts the job.
-//   conforms RANKS LOCAL_RANKS | errors | huge | refuses_launcher | place
+//   conforms RANKS LOCAL_RANKS | errors | whole_job | huge | refuses_launcher | place
+
+#include "whole_job.hpp"
 
 #include <dataparallel/comm/mpi.hpp>
 #include <dataparallel/comm/rank_zero.hpp>
 #include <dataparallel/testing/check_communicator.hpp>
+
+#include <sys/wait.h>
 
 #include <cstdio>
 #include <ctime>
@@ -73,9 +77,36 @@ void errors() {
     std::clock_t const start = std::clock();
     dp::from_rank_zero(hasty, [] { std::this_thread::sleep_for(2200ms); });
     ensure(std::clock() - start < CLOCKS_PER_SEC / 2);
-    if (comm.rank() != 0) ensure_error("deadline of 2000 ms", [&] { dp::barrier(hasty); });
+    if (comm.rank() != 0) ensure_error("deadline of 2000 ms: rank 0 did not arrive", [&] { dp::barrier(hasty); });
     dp::barrier(comm);
     if (comm.rank() == 0) dp::barrier(hasty); // completes what the others left behind, so that MPI can end
+    dp::barrier(comm);
+}
+
+void whole_job() {
+    dp::mpi_communicator comm(MPI_COMM_WORLD);
+    ensure(comm.size() == 4);
+    check_failures_reach_whole_job(comm);
+
+    std::optional group = comm.node_group();
+    pid_t const child = ::fork();
+    if (child == 0) {
+        ensure_error("forked child", [&] { dp::barrier(comm); });
+        group.reset();
+        ::_exit(0);
+    }
+    int status = -1;
+    ensure(::waitpid(child, &status, 0) == child && status == 0);
+    dp::barrier(*group);
+
+    // Rank 1 waits for rank 3, which waits for rank 2.
+    dp::mpi_communicator hasty(MPI_COMM_WORLD, {.timeout = 2s});
+    two_by_two const groups(hasty);
+    auto const& awaited_in = comm.rank() == 3 ? groups.tensor : groups.data;
+    if (comm.rank() != 2) ensure_error("rank 2 did not arrive", [&] { dp::barrier(awaited_in); });
+    dp::barrier(comm);
+    if (comm.rank() >= 2) dp::barrier(groups.data); // completes what the others left behind, so that MPI can end
+    if (comm.rank() == 2) dp::barrier(groups.tensor);
     dp::barrier(comm);
 }
 
@@ -119,6 +150,8 @@ void run(std::vector<std::string> const& words) {
         conforms(std::stoi(words.at(1)), std::stoi(words.at(2)));
     else if (name == "errors")
         errors();
+    else if (name == "whole_job")
+        whole_job();
     else if (name == "huge")
         huge();
     else if (name == "refuses_launcher")

@@ -5,6 +5,8 @@
 #include <dataparallel/comm/local_ranks.hpp>
 #include <dataparallel/comm/reduce.hpp>
 
+#include <sys/file.h>
+
 #include <filesystem>
 
 /// A forked process that runs `body`. It is killed, at the latest, when this ends.
@@ -58,7 +60,7 @@ inline std::filesystem::path segment_of(std::string const& job) {
     return "/dev/shm/" + dp::detail::shm_segment::name_of_job(job);
 }
 
-/// Those of its subgroups too.
+/// Those whose names start with the job's too.
 inline int segments_of(std::string const& job) {
     int found = 0;
     for (auto const& entry : std::filesystem::directory_iterator("/dev/shm"))
@@ -66,7 +68,7 @@ inline int segments_of(std::string const& job) {
     return found;
 }
 
-/// Returns once a first rank has taken its seat and let go of the segment's lock.
+/// Returns once a first rank has joined and let go of the segment's lock.
 inline void wait_for_first_rank(std::string const& job) {
     for (int waits = 0; waits < 60'000; ++waits) {
         std::error_code missing;

@@ -123,10 +123,11 @@ TEST_CASE("what lies under a job's name is replaced, unless it is not ours to re
     };
     plant("", 0644);
     CHECK_THAT(error_of(alone), says("not private"));
-    plant('\2' + std::string(4095, '\0'), 0600);
-    CHECK_THAT(error_of(alone), says("format version 2"));
+    plant('\3' + std::string(4095, '\0'), 0600);
+    CHECK_THAT(error_of(alone), says("format version 3"));
     for (auto const& debris :
-         {std::string("x"), std::string(4096, '\0'), '\1' + std::string(7, '\0') + std::string(4088, '\xff')}) {
+         {std::string("x"), std::string(4096, '\0'), '\1' + std::string(7, '\0') + std::string(4088, '\xff'),
+          '\2' + std::string(7, '\0') + std::string(4088, '\xff')}) {
         plant(debris, 0600);
         CHECK(error_of(alone).empty());
     }

@@ -1,3 +1,4 @@
+#include "comm/whole_job.hpp"
 #include "support.hpp"
 #include "torch_classify/gloo.hpp"
 
@@ -50,6 +51,15 @@ TEST_CASE("Gloo conforms, with subgroups of subgroups") {
         dp::testing::check_communicator(dp::subgroup(comm, comm.rank() / 3), {.max_bytes = 100});
     });
     CHECK(errors == std::vector<std::string>(errors.size()));
+}
+
+TEST_CASE("a failure frees the ranks that wait in any Gloo group") {
+    auto const errors = on_gloo(4, [](group_pointer group, store_pointer const& store) {
+        auto const comm = dp::with_subgroups(dp::torch_communicator(std::move(group)), store, make_loopback_group);
+        check_failures_reach_whole_job(comm);
+        dp::barrier(comm);
+    });
+    CHECK(errors == std::vector<std::string>(4));
 }
 
 TEST_CASE("a ProcessGroup serves through its back end for the device") {

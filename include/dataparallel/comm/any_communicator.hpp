@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/comm/communicator.hpp>
+#include <dataparallel/comm/detail/group_state.hpp>
 #include <dataparallel/core/error.hpp>
 
 #include <memory>
@@ -23,6 +24,15 @@ struct comm_functions {
     any_communicator (*subgroup)(void*, std::span<int const>) = nullptr;
     bool (*suspend_deadline)(void*, bool) = nullptr;
     void (*observe)(void*, collective_call const&) = nullptr;
+    group_state* (*group)(void*) = nullptr;
+};
+
+/// Our back ends keep their `group_state` private, and make this their friend.
+struct group_access {
+    template <class C>
+    static auto of(C& comm) -> decltype(static_cast<group_state*>(comm.shared_state())) {
+        return comm.shared_state();
+    }
 };
 
 /// A borrowed communicator of any type. The collectives are written once, against this.
@@ -33,6 +43,16 @@ struct channel {
     int size;
 
     std::size_t ranks() const { return static_cast<std::size_t>(size); }
+
+    /// Null for a communicator that is not one of our back ends.
+    group_state* group() const { return native->group != nullptr ? native->group(object) : nullptr; }
+    /// The job's number for each rank; empty where that is not known.
+    std::span<int const> job_ranks() const {
+        return group() != nullptr ? group()->job_ranks() : std::span<int const>();
+    }
+    int job_rank(int member) const {
+        return job_ranks().empty() ? member : job_ranks()[static_cast<std::size_t>(member)];
+    }
 };
 
 template <communicator C>
@@ -110,6 +130,8 @@ inline constexpr comm_functions functions_of = [] {
         };
     if constexpr (has.observe)
         table.observe = [](void* c, collective_call const& call) { static_cast<C*>(c)->observe(call); };
+    if constexpr (requires(C& c) { group_access::of(c); })
+        table.group = [](void* c) { return group_access::of(*static_cast<C*>(c)); };
     return table;
 }();
 

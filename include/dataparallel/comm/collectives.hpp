@@ -3,7 +3,7 @@
 // Every rank calls the same collectives in the same order, with the same types and roots.
 // If they do not, every rank throws `comm_error`, and the communicator stays usable.
 
-#include <dataparallel/comm/detail/parcels.hpp>
+#include <dataparallel/comm/detail/messages.hpp>
 
 #include <vector>
 
@@ -18,7 +18,7 @@ concept sendable = detail::travels<detail::received_t<T>>;
 /// Returns once every rank has called it.
 template <communicator C>
 void barrier(C&& comm) {
-    detail::meeting const met(detail::channel_of(comm), {.kind = collective::barrier});
+    detail::opening_exchange const opening(detail::channel_of(comm), {.kind = collective::barrier});
 }
 
 /// Gives `value` the content that it has on `root`. A container is resized; a span must have the same size everywhere.
@@ -47,7 +47,7 @@ void broadcast(C&& comm, T&& value, int root = 0) {
         });
     } else {
         auto const bytes =
-            detail::broadcast_parcel(channel, call, sending ? detail::parcel_of(value) : detail::parcel());
+            detail::broadcast_message(channel, call, sending ? detail::message_of(value) : detail::byte_message());
         if (sending) return;
         auto content = detail::decode<detail::received_t<T>>(bytes, root);
         if constexpr (detail::travels<plain>)

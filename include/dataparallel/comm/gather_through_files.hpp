@@ -1,11 +1,10 @@
 #pragma once
 
 #include <dataparallel/comm/temporary_directory.hpp>
-
-#include <unistd.h>
+#include <dataparallel/os/file.hpp>
 
 #include <chrono>
-#include <cstdio>
+#include <thread>
 
 namespace dataparallel {
 
@@ -20,36 +19,32 @@ struct gather_through_files_options {
 namespace detail {
 
 /// A file's size and digest.
-using file_receipt = std::pair<std::uint64_t, std::uint64_t>;
+using file_summary = std::pair<std::uint64_t, std::uint64_t>;
 
-inline file_receipt write_part(std::filesystem::path const& path, std::string_view bytes) {
-    std::FILE* const file = std::fopen(path.c_str(), "wb");
-    bool const written = file != nullptr && std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
-    if (file == nullptr || std::fclose(file) != 0 || !written) {
-        int const problem = errno;
-        fail<storage_error>("gather_through_files: cannot write ", bytes.size(), " bytes to ", path.native(), ": ",
-                            std::generic_category().message(problem));
-    }
+inline void refuse_part(os::failure const& failure) { fail<storage_error>("gather_through_files: ", failure.text()); }
+
+inline file_summary write_part(std::filesystem::path const& path, std::string_view bytes) {
+    os::file const part(path.native(), O_WRONLY | O_CREAT | O_TRUNC, refuse_part);
+    part.write(bytes);
     return {bytes.size(), digest_of_bytes(bytes)};
 }
 
-inline std::string read_part(std::filesystem::path const& path, file_receipt receipt,
+inline std::string read_part(std::filesystem::path const& path, file_summary summary,
                              std::chrono::milliseconds timeout) {
     using namespace std::chrono;
     auto const start = steady_clock::now();
-    std::string bytes(receipt.first, '\0');
+    std::string bytes(summary.first, '\0');
     for (;;) {
-        std::FILE* const file = std::fopen(path.c_str(), "rb");
-        bool const is_whole = file != nullptr && std::fread(bytes.data(), 1, bytes.size(), file) == bytes.size();
-        bool const exists = file != nullptr;
-        if (exists) std::fclose(file);
-        if (is_whole && digest_of_bytes(bytes) == receipt.second) return bytes;
+        auto const part = os::file::try_open(path.native(), O_RDONLY, refuse_part);
+        bool const exists = static_cast<bool>(part);
+        bool const is_whole = exists && part.read_at(0, writable_bytes(bytes)) == bytes.size();
+        if (is_whole && digest_of_bytes(bytes) == summary.second) return bytes;
         if (duration_cast<milliseconds>(steady_clock::now() - start) >= timeout)
             fail<storage_error>("gather_through_files: after ", timeout.count(), " ms, ", path.native(),
                                 exists
                                     ? " is not what its rank wrote"
                                     : " does not show on the root's node; choose a `directory` that all ranks share");
-        ::usleep(50'000);
+        std::this_thread::sleep_for(milliseconds(50));
     }
 }
 
@@ -59,7 +54,7 @@ inline std::string read_part(std::filesystem::path const& path, file_receipt rec
 /// root holds one value at a time. Ranks wait without a deadline. A failure is thrown on all, and no file is left.
 template <communicator C, sendable T, std::invocable<int, detail::received_t<T>> Use>
 void gather_through_files(C&& comm, T&& value, gather_through_files_options const& options, Use&& use) {
-    without_deadline const patience(comm);
+    without_deadline const no_deadline(comm);
     with_temporary_directory(comm, {.directory = options.directory}, [&](std::filesystem::path const& folder) {
         if (options.root >= comm.size() || options.visibility_timeout.count() < 0)
             detail::fail<config_error>("gather_through_files: root is ", options.root, " and visibility_timeout is ",
@@ -69,9 +64,9 @@ void gather_through_files(C&& comm, T&& value, gather_through_files_options cons
         auto const file_of = [&](int rank) { return folder / detail::message("rank-", rank); };
         auto const mine = detail::write_part(file_of(comm.rank()), detail::encode(detail::content_of(value)));
         int rank = 0;
-        for (auto const& receipt : gather(comm, mine, static_cast<int>(options.root))) {
+        for (auto const& summary : gather(comm, mine, static_cast<int>(options.root))) {
             auto part = detail::decode<detail::received_t<T>>(
-                detail::read_part(file_of(rank), receipt, options.visibility_timeout), rank);
+                detail::read_part(file_of(rank), summary, options.visibility_timeout), rank);
             use(rank++, std::move(part));
         }
     });

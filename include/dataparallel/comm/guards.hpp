@@ -60,23 +60,25 @@ std::string show(T const& value) {
     }
 }
 
-inline std::array<std::uint64_t, 2> agreement_note(parcel const& mine) {
+inline std::array<std::uint64_t, 2> agreement_payload(byte_message const& mine) {
     return {digest_of_bytes(mine.bytes), mine.failed};
 }
 
-inline bool ranks_agree(channel const& comm, parcel const& mine, std::uint64_t signature) {
-    auto const note = agreement_note(mine);
-    meeting const met(comm, {.kind = collective::check_agreement, .signature = signature}, bytes_of(note));
+inline bool ranks_agree(channel const& comm, byte_message const& mine, std::uint64_t signature) {
+    auto const payload = agreement_payload(mine);
+    opening_exchange const opening(comm, {.kind = collective::check_agreement, .signature = signature},
+                                   bytes_of(payload));
     for (std::size_t rank = 0; rank < comm.ranks(); ++rank)
-        if (met.read<std::array<std::uint64_t, 2>>(rank) != note) return false;
+        if (opening.read<std::array<std::uint64_t, 2>>(rank) != payload) return false;
     return !mine.failed;
 }
 
-[[noreturn]] inline void report_disagreement(channel const& comm, parcel const& mine, std::string shown,
+[[noreturn]] inline void report_disagreement(channel const& comm, byte_message const& mine, std::string shown,
                                              std::string_view what) {
     if (shown.find("…") != std::string::npos) shown += message(" (digest ", to_hex(digest_of_bytes(mine.bytes)), ')');
-    auto const views = gather_parcels(comm, {.kind = collective::check_agreement}, mine.failed ? mine : parcel{shown});
-    fail<comm_error>("ranks disagree on ", what, ": ", contrast(views, "has", "have"));
+    auto const views =
+        gather_messages(comm, {.kind = collective::check_agreement}, mine.failed ? mine : byte_message{shown});
+    fail<comm_error>("ranks disagree on ", what, ": ", contrast(views, "has", "have", comm.job_ranks()));
 }
 
 } // namespace detail
@@ -87,14 +89,15 @@ template <communicator C, sendable T>
 void check_agreement(C&& comm, T&& value, std::string_view what) {
     auto const channel = detail::channel_of(comm);
     auto const& content = detail::content_of(value);
-    auto const mine = detail::parcel_of(content);
+    auto const mine = detail::message_of(content);
     if (!detail::ranks_agree(channel, mine, detail::signature_of<detail::received_t<T>>()))
         detail::report_disagreement(channel, mine, detail::show(content), what);
 }
 
 /// Collective. Calls `work` and returns its result once it has returned on every rank. If it throws on any, all throw
 /// the same error, "rank 2: ...": of the same type for the library's errors and a `comm_error` for others, with the
-/// original nested in it where it was thrown. `work` may call collectives on `comm`, which stays usable.
+/// original nested in it where it was thrown. `work` may call collectives on `comm` and on the groups made from it.
+/// Ranks that wait there for the one that threw are freed, and all these communicators stay usable.
 template <communicator C, std::invocable Work>
 auto run_together(C&& comm, Work&& work) {
     detail::joint_section section(detail::channel_of(comm));

@@ -39,7 +39,7 @@ public:
         for (pid_t const child : children_)
             while (child != 0 && ::waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
             }
-        boost::interprocess::shared_memory_object::remove(shm_segment::name_of_job(options_.name).c_str());
+        ::unlink(shm_segment::path_of_job(options_.name).c_str());
     }
 
     void start(std::function<void(any_communicator&)> const& body) {
@@ -69,7 +69,7 @@ public:
         auto const& first = report_of(*cause_);
         bool const is_shared =
             std::ranges::all_of(reports(), [&](report const& other) { return other.text == first.text; });
-        carried_errors::raise(first.kind, is_shared || first.remoteness != 0
+        carried_errors::raise(first.kind, is_shared || first.remoteness != remoteness::own || first.is_attributed
                                               ? first.text.data()
                                               : message("rank ", *cause_, ": ", first.text.data()));
     }
@@ -79,10 +79,12 @@ private:
         bool failed;
         bool returned;
         std::uint8_t kind;
-        int remoteness;
+        bool is_attributed;
+        detail::remoteness remoteness;
         std::array<char, 4000> text;
 
-        void set(std::exception_ptr const& failure) {
+        void set(std::exception_ptr const& failure, group_state const* group = nullptr) {
+            is_attributed = detail::is_attributed(failure, group);
             kind = carried_errors::of(failure);
             remoteness = remoteness_of(failure);
             what_of(failure).copy(text.data(), text.size() - 1);
@@ -97,13 +99,22 @@ private:
         ::prctl(PR_SET_PDEATHSIG, SIGKILL);
         if (::getppid() != parent) ::_exit(EXIT_FAILURE);
         options_.rank = children_.size();
+        os::home_process const rank_process; // A child that `body` forks does not speak for the rank.
+        std::optional<shm_communicator> shared;
         try {
-            any_communicator comm = shm_communicator(options_);
+            any_communicator comm(shared.emplace(options_));
             body(comm);
-            report_of(options_.rank).returned = true;
+            if (!rank_process.is_inherited()) report_of(options_.rank).returned = true;
         } catch (...) {
-            report_of(options_.rank).set(std::current_exception());
+            if (rank_process.is_inherited()) ::_exit(EXIT_FAILURE);
+            auto const failure = std::current_exception();
+            group_state* const group = shared ? group_access::of(*shared) : nullptr;
+            report_of(options_.rank).set(failure, group);
+            if (group != nullptr)
+                static_cast<shm_lockstep*>(group)->set_cause(
+                    attributed_text(failure, group, static_cast<int>(options_.rank)));
         }
+        shared.reset();
         std::fflush(nullptr);
         ::_exit(EXIT_SUCCESS); // the parent's destructors and exit handlers are not the child's to run
     }
@@ -147,6 +158,7 @@ inline void run_local_ranks(local_ranks_options const& options, std::function<vo
         .timeout = options.timeout,
         .buffer_bytes = options.buffer_bytes};
     detail::check_shm_options(shared);
+    detail::shm_segment::remove_leftovers("local-"); // No later job has the same name.
     detail::local_job job(shared);
     job.start(body);
     job.finish();

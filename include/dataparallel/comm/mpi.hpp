@@ -1,15 +1,13 @@
 #pragma once
 
-#include <dataparallel/comm/detail/mpi_calls.hpp>
+#include <dataparallel/comm/detail/mpi_group.hpp>
 #include <dataparallel/comm/guards.hpp>
 #include <dataparallel/comm/launch.hpp>
 
-#include <atomic>
 #include <chrono>
 #include <climits>
 #include <memory>
 #include <optional>
-#include <thread>
 #include <vector>
 
 namespace dataparallel {
@@ -30,7 +28,7 @@ public:
 
     /// Collective. All ranks pass the same options.
     explicit mpi_communicator(MPI_Comm parent, mpi_communicator_options const& options = {})
-        : mpi_communicator(adopted{duplicate(parent, options)}, options) {
+        : mpi_communicator(join(parent, options), options) {
         // Ranks that disagree would cut their messages differently, so the check must not depend on the options.
         options_.max_message_bytes = mpi_communicator_options().max_message_bytes;
         staged_ = true;
@@ -43,14 +41,19 @@ public:
     int rank() const { return rank_; }
     int size() const { return size_; }
     /// The duplicate, whose errors are returned and not fatal.
-    MPI_Comm native_handle() const { return state_->comm; }
+    MPI_Comm native_handle() const { return state_->handle(); }
 
     /// Collective. The ranks that can share memory with this one.
     mpi_communicator node_group() {
-        detail::meeting const met(detail::channel_of(*this), {.kind = collective::subgroup, .signature = 1});
+        detail::opening_exchange const opening(detail::channel_of(*this),
+                                               {.kind = collective::subgroup, .signature = 1});
         MPI_Comm group = MPI_COMM_NULL;
         check(MPI_Comm_split_type(comm(), MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &group), "MPI_Comm_split_type");
-        return {adopted{group}, options_};
+        int ranks = 0;
+        check(MPI_Comm_size(group, &ranks), "MPI_Comm_size");
+        std::vector<int> members(static_cast<std::size_t>(ranks));
+        check(MPI_Allgather(&rank_, 1, MPI_INT, members.data(), 1, MPI_INT, group), "MPI_Allgather");
+        return adopt(group, members);
     }
 
     void all_gather(std::span<std::byte const> mine, std::span<std::byte> all) {
@@ -63,17 +66,9 @@ public:
 
     // The refinements. Use them through the free functions, which check their arguments.
 
-    bool suspend_deadline(bool suspended) { return std::exchange(deadline_suspended_, suspended); }
+    bool suspend_deadline(bool suspended) { return std::exchange(state_->deadline_suspended, suspended); }
 
-    /// Never a blocking call: this is where ranks wait for one another, so they should sleep and heed the deadline.
-    bool barrier(std::uint64_t token) {
-        std::array const mine{token, ~token};
-        auto const shared = stage(detail::bytes_of(mine), 0);
-        await("MPI_Allreduce", [&](MPI_Request* request) {
-            return MPI_Iallreduce(MPI_IN_PLACE, shared.data(), 2, MPI_UINT64_T, MPI_BAND, comm(), request);
-        });
-        return std::memcmp(shared.data(), mine.data(), sizeof mine) == 0;
-    }
+    bool barrier(std::uint64_t token) { return state_->barrier(token); }
 
     void broadcast(std::span<std::byte> data, int root) {
         update(data, 1, "MPI_Bcast", [&](void* part, int bytes, MPI_Request* request) {
@@ -102,45 +97,28 @@ public:
         MPI_Comm group = MPI_COMM_NULL;
         auto const place = static_cast<int>(std::ranges::find(members, rank_) - members.begin());
         check(MPI_Comm_split(comm(), members.front(), place, &group), "MPI_Comm_split");
-        return {adopted{group}, options_};
+        return adopt(group, members);
     }
 
 private:
-    struct adopted {
-        MPI_Comm comm;
-    };
-
-    struct state {
-        MPI_Comm comm = MPI_COMM_NULL;
-        std::vector<std::byte> staging;
-        std::string broken;
-        state* abandoned_before = nullptr;
-    };
-
-    /// A collective cannot be cancelled, so after a failure MPI may still write to the staging buffer: keep it for
-    /// good.
-    struct release {
-        void operator()(state* old) const {
-            static std::atomic<state*> abandoned;
-            if (!old->broken.empty()) {
-                old->abandoned_before = abandoned.exchange(old);
-                return;
-            }
-            if (detail::mpi_is_running()) MPI_Comm_free(&old->comm);
-            delete old;
-        }
-    };
+    friend struct detail::group_access;
 
     static constexpr std::size_t max_staged_bytes = std::size_t{8} << 20;
 
-    mpi_communicator(adopted group, mpi_communicator_options const& options)
-        : state_(new state{group.comm, {}, {}}), options_(options), staged_(options.timeout.has_value()) {
-        check(MPI_Comm_set_errhandler(group.comm, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
-        check(MPI_Comm_rank(group.comm, &rank_), "MPI_Comm_rank");
-        check(MPI_Comm_size(group.comm, &size_), "MPI_Comm_size");
+    mpi_communicator(std::shared_ptr<detail::mpi_group> group, mpi_communicator_options const& options)
+        : state_(std::move(group)), options_(options), staged_(options.timeout.has_value()) {
+        check(MPI_Comm_set_errhandler(native_handle(), MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+        check(MPI_Comm_rank(native_handle(), &rank_), "MPI_Comm_rank");
+        check(MPI_Comm_size(native_handle(), &size_), "MPI_Comm_size");
     }
 
-    static MPI_Comm duplicate(MPI_Comm parent, mpi_communicator_options const& options) {
+    mpi_communicator adopt(MPI_Comm group, std::span<int const> members) {
+        return {std::make_shared<detail::mpi_group>(state_->next_subgroup(members), group, state_->side_channel(),
+                                                    options_.timeout),
+                options_};
+    }
+
+    static std::shared_ptr<detail::mpi_group> join(MPI_Comm parent, mpi_communicator_options const& options) {
         using detail::fail;
         if (detail::require_positive(options.max_message_bytes, "mpi: max_message_bytes") > INT_MAX)
             fail<config_error>("mpi: max_message_bytes is ", options.max_message_bytes, "; the limit is ", INT_MAX);
@@ -160,66 +138,30 @@ private:
             fail<config_error>("mpi: the launcher started ", launched,
                                " tasks but MPI says that there is 1; use the "
                                "launcher of the MPI that this program is linked to (with Slurm, srun --mpi=...)");
-        // The one buffer of this call is the handle, which a late rank could still have written after a deadline.
-        static thread_local MPI_Comm copy;
+        auto side = std::make_shared<detail::mpi_side_channel>(duplicate(parent, options.timeout));
+        return std::make_shared<detail::mpi_group>(
+            detail::group_state::whole_job(static_cast<std::size_t>(side->size())), duplicate(parent, options.timeout),
+            side, options.timeout);
+    }
+
+    static MPI_Comm duplicate(MPI_Comm parent, std::optional<std::chrono::milliseconds> timeout) {
+        auto const copy = std::make_shared<MPI_Comm>(MPI_COMM_NULL);
         MPI_Request request = MPI_REQUEST_NULL;
-        detail::check_mpi(MPI_Comm_idup(parent, &copy, &request), "MPI_Comm_idup");
-        wait_for(request, options.timeout, "MPI_Comm_idup");
-        return copy;
+        detail::check_mpi(MPI_Comm_idup(parent, copy.get(), &request), "MPI_Comm_idup");
+        auto const has_ended = [&] {
+            int done = 0;
+            detail::check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Comm_idup");
+            return done != 0;
+        };
+        if (detail::poll_until(has_ended, std::chrono::steady_clock::now(), timeout, [] {}) || !timeout) return *copy;
+        detail::keep_for_good(copy); // A late rank could still make MPI write it.
+        detail::fail<detail::rank_lost>("mpi: MPI_Comm_idup did not end before the deadline of ", timeout->count(),
+                                        " ms: a rank is late, stopped or gone, and MPI does not say which");
     }
 
-    /// Polls, and after a while sleeps between polls for a small share of the time that it has waited.
-    static void wait_for(MPI_Request& request, std::optional<std::chrono::milliseconds> timeout,
-                         std::string_view call) {
-        using namespace std::chrono;
-        auto const start = steady_clock::now();
-        for (int done = 0;;) {
-            detail::check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), call);
-            if (done != 0) return;
-            auto const waited = steady_clock::now() - start;
-            if (timeout && duration_cast<milliseconds>(waited) >= *timeout)
-                detail::fail<detail::rank_lost>("mpi: ", call, " did not end before the deadline of ", timeout->count(),
-                                                " ms: a rank is late, stopped or gone, and MPI does not say which");
-            if (waited > milliseconds(20))
-                std::this_thread::sleep_for(std::min<nanoseconds>(waited / 64, milliseconds(5)));
-        }
-    }
-
-    MPI_Comm comm() const {
-        if (!state_->broken.empty()) throw detail::rank_lost(state_->broken);
-        if (!detail::mpi_is_running()) detail::fail<comm_error>("mpi: the communicator was used after MPI_Finalize");
-        return state_->comm;
-    }
-
-    template <class Step>
-    void or_break(Step const& step) {
-        try {
-            step();
-        } catch (comm_error const& problem) {
-            state_->broken = problem.what();
-            throw;
-        }
-    }
-
-    void check(int code, std::string_view call) {
-        if (code != MPI_SUCCESS) or_break([&] { detail::check_mpi(code, call); });
-    }
-
-    template <class Start>
-    void await(std::string_view call, Start const& start) {
-        MPI_Request request = MPI_REQUEST_NULL;
-        check(start(&request), call);
-        or_break([&] { wait_for(request, deadline_suspended_ ? std::nullopt : options_.timeout, call); });
-    }
-
-    /// A copy of `input` in the staging buffer, followed by `room` bytes.
-    std::span<std::byte> stage(std::span<std::byte const> input, std::size_t room) {
-        comm();
-        auto& staging = state_->staging;
-        if (staging.size() < input.size() + room) staging.resize(input.size() + room);
-        detail::copy_bytes(staging.data(), input.data(), input.size());
-        return std::span(staging).first(input.size() + room);
-    }
+    detail::mpi_group* shared_state() const { return state_.get(); }
+    MPI_Comm comm() const { return state_->comm(); }
+    void check(int code, std::string_view call) { state_->check(code, call); }
 
     /// Runs an in-place collective part by part. `call` is given a request if it must not block.
     template <class Call>
@@ -230,8 +172,8 @@ private:
             auto const part = data.first(std::min(data.size(), std::max(unit, limit / unit * unit)));
             auto const elements = static_cast<int>(part.size() / unit);
             if (staged_) {
-                auto const copy = stage(part, 0);
-                await(name, [&](MPI_Request* request) { return call(copy.data(), elements, request); });
+                auto const copy = state_->stage(part, 0);
+                state_->await(name, [&](MPI_Request* request) { return call(copy.data(), elements, request); });
                 std::memcpy(part.data(), copy.data(), part.size());
             } else {
                 check(call(part.data(), elements, nullptr), name);
@@ -249,19 +191,18 @@ private:
         auto const limit = std::clamp<std::size_t>(max_staged_bytes / ranks, 1, options_.max_message_bytes);
         for (std::size_t done = 0; done < mine.size(); done += limit) {
             std::size_t const bytes = std::min(limit, mine.size() - done);
-            auto const copy = stage(mine.subspan(done, bytes), bytes * ranks);
+            auto const copy = state_->stage(mine.subspan(done, bytes), bytes * ranks);
             std::byte* const parts = copy.data() + bytes;
-            await(name,
-                  [&](MPI_Request* request) { return call(copy.data(), parts, static_cast<int>(bytes), request); });
+            state_->await(
+                name, [&](MPI_Request* request) { return call(copy.data(), parts, static_cast<int>(bytes), request); });
             for (std::size_t rank = 0; rank < ranks && !all.empty(); ++rank)
                 std::memcpy(all.data() + rank * mine.size() + done, parts + rank * bytes, bytes);
         }
     }
 
-    std::unique_ptr<state, release> state_;
+    detail::group_handle<detail::mpi_group> state_;
     mpi_communicator_options options_;
     bool staged_;
-    bool deadline_suspended_ = false;
     int rank_ = 0;
     int size_ = 1;
 };

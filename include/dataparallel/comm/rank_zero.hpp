@@ -23,7 +23,7 @@ auto on_rank_zero(C&& comm, Work&& work) {
 /// `run_together` does. The others wait without a deadline.
 template <communicator C, std::invocable Work>
 auto from_rank_zero(C&& comm, Work&& work) {
-    without_deadline const patience(comm);
+    without_deadline const no_deadline(comm);
     if constexpr (std::is_void_v<std::invoke_result_t<Work>>) {
         run_together(comm, [&] { on_rank_zero(comm, work); });
     } else {

@@ -30,7 +30,7 @@ void reduce_numbers(channel const& comm, std::span<T> values, op how, std::uint6
                                .elements = values.size(),
                                .signature = keys};
     if (how == op::mean && !std::is_floating_point_v<T>) {
-        meeting const met(comm, call);
+        opening_exchange const opening(comm, call);
         fail<config_error>("all_reduce: a mean of integers would be rounded; pass them as double, or take their sum");
     }
     reduce_bytes(comm, call, std::as_writable_bytes(values), reduction_of<T>(how));
@@ -86,7 +86,7 @@ void all_reduce(C&& comm, Map& values, op how) {
         auto const reduces_a_map = [](auto const& call) {
             return call.kind == collective::all_reduce && call.signature;
         };
-        if (std::all_of(mismatch.calls.begin(), mismatch.calls.end(), reduces_a_map))
+        if (std::ranges::all_of(mismatch.calls, reduces_a_map))
             check_agreement(comm, keys, "the keys of a reduced map");
         throw;
     }

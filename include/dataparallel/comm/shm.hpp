@@ -1,8 +1,8 @@
 #pragma once
 
-#include <dataparallel/comm/any_communicator.hpp>
 #include <dataparallel/comm/detail/bulk_copy.hpp>
 #include <dataparallel/comm/detail/shm_lockstep.hpp>
+#include <dataparallel/comm/guards.hpp>
 #include <dataparallel/core/data_shard.hpp>
 #include <dataparallel/core/detail/arithmetic.hpp>
 
@@ -52,7 +52,15 @@ public:
         .broadcast = true, .gather = true, .all_reduce = true, .subgroup = true, .deadline = true};
 
     /// Collective: returns once all ranks have joined.
-    explicit shm_communicator(shm_communicator_options const& options) : shm_communicator(options, nullptr) {}
+    explicit shm_communicator(shm_communicator_options const& options) : shm_communicator(join(options), options.rank) {
+        try {
+            sync_->step();
+        } catch (...) {
+            sync_->segment()->give_up_name();
+            throw;
+        }
+        sync_->segment()->give_up_name();
+    }
 
     int rank() const { return static_cast<int>(rank_); }
     int size() const { return static_cast<int>(ranks_); }
@@ -73,7 +81,7 @@ public:
         std::uint64_t const total = mine.size();
         for (std::size_t done = 0; done < total; done += slot_bytes_) {
             std::size_t const bytes = std::min(slot_bytes_, total - done);
-            std::byte* const slots = next_slots();
+            std::byte* const slots = sync_->next_slots();
             std::memcpy(slots + rank_ * slot_bytes_, mine.data() + done, bytes);
             bool agreed = sync_->step(long_payload, std::as_bytes(std::span(&total, 1)));
             for (std::size_t rank = 0; rank < ranks_; ++rank) agreed = agreed && size_sent_by(rank) == total;
@@ -95,7 +103,7 @@ public:
         auto const start = std::chrono::steady_clock::now();
         for (std::size_t done = 0; done < data.size() && ranks_ > 1; done += part) {
             std::size_t const bytes = std::min(part, data.size() - done);
-            std::byte* const slot = next_slots();
+            std::byte* const slot = sync_->next_slots();
             if (sends) detail::copy_bulk(slot, data.data() + done, bytes, route == copy_route::all_stream);
             sync_->step(static_cast<std::uint16_t>(route));
             if (!sends)
@@ -112,53 +120,49 @@ public:
             reduce_in_turns(data.subspan(done, std::min(ranks_ * slot_bytes_, data.size() - done)), how);
     }
 
+    /// The first member adds the group's area to the job's segment. If that fails for any group, all ranks throw.
     shm_communicator subgroup(std::span<int const> members) {
-        auto const identity = detail::digest_of(sync_->segment.header().identity, ++subgroups_made_);
-        shm_communicator_options const options{
-            .name = detail::message(name_.substr(0, 150), "-group-", members.front(), '-', detail::to_hex(identity)),
-            .rank = std::ranges::find(members, rank()) - members.begin(),
-            .ranks = members.size(),
-            .timeout = sync_->timeout,
-            .buffer_bytes = 2 * slot_bytes_};
-        return {options, [&]() -> std::optional<std::string> {
-                    for (int const member : members)
-                        if (auto const loss = sync_->loss_of(static_cast<std::size_t>(member)))
-                            return "in the parent group, " + *loss;
-                    return std::nullopt;
-                }};
+        auto const& segment = sync_->segment();
+        std::size_t const bytes = detail::shm_shape{members.size(), slot_bytes_}.group_bytes();
+        std::uint64_t added = 0;
+        lockstep::area area;
+        try {
+            run_together(*this, [&] { added = members.front() == rank() ? segment->add_area(bytes) : 0; });
+            area.offset = dataparallel::all_gather(*this, added)[static_cast<std::size_t>(members.front())];
+            run_together(*this, [&] { area.region = segment->map_area(area.offset, bytes); });
+        } catch (detail::rank_lost const&) {
+            throw; // Another member may have gone on to use the area.
+        } catch (...) {
+            if (added != 0) segment->free_area(added, bytes);
+            throw;
+        }
+        auto const place = static_cast<std::size_t>(std::ranges::find(members, rank()) - members.begin());
+        return {std::make_shared<lockstep>(sync_->next_subgroup(members), place, segment, std::move(area)), place};
     }
 
 private:
+    friend struct detail::group_access;
     using lockstep = detail::shm_lockstep;
     static constexpr std::uint16_t long_payload = lockstep::max_payload + 1;
 
-    shm_communicator(shm_communicator_options const& options,
-                     std::function<std::optional<std::string>()> loss_elsewhere)
-        : name_(options.name), rank_(options.rank), ranks_(options.ranks), slot_bytes_(options.buffer_bytes / 2) {
+    shm_communicator(std::shared_ptr<lockstep> group, std::size_t place)
+        : sync_(std::move(group)),
+          rank_(place),
+          ranks_(sync_->job_ranks().size()),
+          slot_bytes_(sync_->segment()->view().shape().slot_bytes) {}
+
+    static std::shared_ptr<lockstep> join(shm_communicator_options const& options) {
         detail::check_shm_options(options);
-        sync_ =
-            std::make_unique<lockstep>(options.name, rank_, detail::shm_shape{ranks_, slot_bytes_}, options.timeout);
-        try {
-            sync_->loss_elsewhere = std::move(loss_elsewhere);
-            sync_->step();
-            sync_->loss_elsewhere = nullptr;
-        } catch (...) {
-            sync_->segment.give_up_name(options.timeout);
-            throw;
-        }
-        sync_->segment.give_up_name(options.timeout);
+        auto segment = std::make_shared<detail::shm_segment>(
+            options.name, options.rank, detail::shm_shape{options.ranks, options.buffer_bytes / 2}, options.timeout);
+        return std::make_shared<lockstep>(lockstep::whole_job(options.ranks), options.rank, std::move(segment),
+                                          lockstep::area());
     }
 
-    /// One slot for each rank, from two sets in turn. A step lies between any two uses of a set, and ranks have read
-    /// the first use by the time that they take that step.
-    std::byte* next_slots() {
-        sync_->throw_if_broken();
-        second_set_ = !second_set_;
-        return sync_->segment.slots() + (second_set_ ? ranks_ * slot_bytes_ : 0);
-    }
+    lockstep* shared_state() const { return sync_.get(); }
 
     void reduce_in_one_step(std::span<std::byte> data, reduction const& how) {
-        std::byte* const slots = next_slots();
+        std::byte* const slots = sync_->next_slots();
         std::memcpy(slots + rank_ * slot_bytes_, data.data(), data.size());
         sync_->step();
         for (std::size_t rank = 1; rank < ranks_; ++rank)
@@ -169,7 +173,7 @@ private:
     /// is fixed, and each byte of `data` is read once and written once.
     void reduce_in_turns(std::span<std::byte> data, reduction const& how) {
         std::size_t const width = detail::round_up(detail::ceil_div(data.size(), ranks_), 64);
-        std::byte* const slots = next_slots();
+        std::byte* const slots = sync_->next_slots();
         auto const slice = [&](std::size_t turn) {
             std::size_t const first = std::min((rank_ + turn) % ranks_ * width, data.size());
             return std::tuple(slots + first, data.data() + first, std::min(width, data.size() - first));
@@ -197,17 +201,16 @@ private:
     [[noreturn, gnu::cold]] void refuse_sizes() {
         std::vector<std::string> sizes(ranks_);
         for (std::size_t rank = 0; rank < ranks_; ++rank) sizes[rank] = detail::message(size_sent_by(rank), " bytes");
-        sync_->condemn("all_gather: sizes differ: " + detail::contrast(sizes, "sends", "send"), false);
+        sync_->break_group(sync_->segment()->who() + "all_gather: sizes differ: " +
+                               detail::contrast(sizes, "sends", "send", sync_->job_ranks()),
+                           false);
     }
 
-    std::string name_;
+    detail::group_handle<lockstep> sync_;
     std::size_t rank_;
     std::size_t ranks_;
     std::size_t slot_bytes_;
-    std::unique_ptr<lockstep> sync_;
     detail::route_chooser routes_;
-    std::uint64_t subgroups_made_ = 0;
-    bool second_set_ = false;
 };
 
 } // namespace dataparallel

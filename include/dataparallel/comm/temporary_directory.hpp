@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/comm/rank_zero.hpp>
+#include <dataparallel/os/fork.hpp>
 
 #include <sys/stat.h>
 
@@ -33,7 +34,7 @@ public:
 
     /// Rank 0 goes first, so that on shared storage the others find nothing to do.
     void remove() {
-        without_deadline const patience(comm_);
+        without_deadline const no_deadline(comm_);
         if (comm_.rank() == 0) made_.remove();
         barrier(comm_);
         made_.remove();
@@ -41,13 +42,15 @@ public:
     }
 
 private:
+    /// A forked child's copy removes nothing.
     struct removed_at_end {
         std::filesystem::path path;
+        os::home_process home;
 
         ~removed_at_end() { remove(); }
         void remove() const {
             std::error_code ignored;
-            if (!path.empty()) std::filesystem::remove_all(path, ignored);
+            if (!path.empty() && !home.is_inherited()) std::filesystem::remove_all(path, ignored);
         }
     };
 

@@ -27,8 +27,8 @@ inline void check_same_mesh(any_communicator const& comm, mesh const& shape, std
 inline any_communicator known_group(any_communicator const& comm, std::vector<int> const& members) {
     if (!comm.has_subgroups()) return subgroup(comm, members.front());
     auto const job = channel_of(comm);
-    meeting const met(job, {.kind = collective::subgroup, .signature = digest_of("known members")});
-    return job.native->subgroup(job.object, {members.data(), members.size()});
+    opening_exchange const opening(job, {.kind = collective::subgroup, .signature = digest_of("known members")});
+    return job.native->subgroup(job.object, members);
 }
 
 inline any_communicator group_along(any_communicator const& comm, mesh const& shape, axes along) {

@@ -24,17 +24,17 @@ namespace detail {
 /// `run_together`, where a rank that is done waits for the others without a deadline.
 /// Collectives inside `work` keep theirs: a rank that has given up on another there does not wait for it for ever here.
 inline void run_and_wait(any_communicator const& comm, std::function<void()> const& work) {
-    std::optional<without_deadline> patience;
+    std::optional<without_deadline> no_deadline;
     run_together(comm, [&] {
         try {
             work();
         } catch (rank_lost const&) {
             throw;
         } catch (...) {
-            patience.emplace(comm);
+            no_deadline.emplace(comm);
             throw;
         }
-        patience.emplace(comm);
+        no_deadline.emplace(comm);
     });
 }
 
@@ -75,7 +75,7 @@ inline std::vector<int> list_owners(mesh const& shape) {
         int const distance = shape.rank_at(axis::pp, stage) - shape.rank();
         for (int const rank : in_my_stage) owners.push_back(rank + distance);
     }
-    std::sort(owners.data(), owners.data() + owners.size());
+    std::ranges::sort(owners);
     return owners;
 }
 

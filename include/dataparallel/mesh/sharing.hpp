@@ -31,6 +31,7 @@ public:
             detail::fail<config_error>("sharing_group: with end_stages_only this pipeline stage gets no data; "
                                        "call next only where mesh.needs_data()");
         if (peers_.size() == 1) return load(item);
+        if (group() != nullptr) group()->require_usable();
         constexpr std::uint64_t signature = detail::digest_of("shared", detail::signature_of<Item>());
         if (peers_.rank() != 0) {
             exchange(signature);
@@ -58,6 +59,8 @@ private:
     static constexpr char has_ended = 'e';
     static constexpr char has_failed = 'f';
 
+    detail::group_state* group() const { return detail::channel_of(peers_).group(); }
+
     void exchange(std::uint64_t signature) {
         auto const room = [this] { return detail::writable_bytes(wire_.bytes); };
         detail::broadcast_uneven(detail::channel_of(peers_), {.kind = collective::broadcast, .signature = signature},
@@ -70,7 +73,7 @@ private:
     void send_failure(std::uint64_t signature) {
         auto const failure = std::current_exception();
         wire_.bytes = detail::message(has_failed, static_cast<char>(detail::carried_errors::of(failure)),
-                                      detail::what_of(failure));
+                                      detail::attributed_text(failure, group(), owner_));
         try {
             exchange(signature);
         } catch (comm_error const&) { // NOLINT(bugprone-empty-catch): the loader's failure came first, and is thrown
@@ -81,9 +84,11 @@ private:
     bool receive(Item& item) {
         std::string_view const bytes = wire_.bytes;
         if (bytes.starts_with(has_ended)) return false;
-        if (bytes.starts_with(has_failed) && bytes.size() >= 2)
-            detail::carried_errors::raise(static_cast<std::uint8_t>(bytes[1]),
-                                          detail::message("rank ", owner_, ": ", bytes.substr(2)));
+        if (bytes.starts_with(has_failed) && bytes.size() >= 2) {
+            std::string const text(bytes.substr(2));
+            if (group() != nullptr) group()->remember_attributed(text);
+            detail::carried_errors::raise(static_cast<std::uint8_t>(bytes[1]), text);
+        }
         if (!bytes.starts_with(has_item))
             detail::fail<comm_error>("the message from rank ", owner_, " is corrupt: it is no item, end or failure");
         detail::object_reader archive(bytes.substr(1), owner_);

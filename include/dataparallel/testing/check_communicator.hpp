@@ -155,8 +155,8 @@ private:
                 barrier(comm_);
             });
         });
-        std::optional<without_deadline> patience;
-        if (me_ != 0) patience.emplace(comm_);
+        std::optional<without_deadline> no_deadline;
+        if (me_ != 0) no_deadline.emplace(comm_);
         expect(all_reduce(comm_, std::size_t{1}, op::sum) == ranks_, "a sum after a mismatch is wrong");
     }
 

@@ -57,7 +57,8 @@ public:
         if (kind == collective::run_together) {
             if constexpr (std::same_as<value, std::string>)
                 next.bytes = as([](value const& why) {
-                    return detail::report_of(why.empty() ? nullptr : std::make_exception_ptr(comm_error(why)));
+                    if (why.empty()) return std::string();
+                    return detail::encode(detail::failure_report::of(std::make_exception_ptr(comm_error(why))));
                 });
             else
                 detail::fail<config_error>("scripted_communicator: the answer to run_together must be a std::string");
@@ -84,7 +85,7 @@ public:
             if (continues && sent_ < theirs_[rank].size())
                 theirs_[rank].copy(reinterpret_cast<char*>(part.data()), part.size(), sent_);
         }
-        sent_ = opens ? sizeof(detail::waybill::start) : sent_ + mine.size();
+        sent_ = opens ? sizeof(detail::message_header::start) : sent_ + mine.size();
     }
 
     // The refinements. Use them through the free functions.
@@ -105,9 +106,9 @@ public:
         }
         style_ = call.kind == collective::subgroup                       ? style::colour
                  : call.kind == collective::check_agreement && !explains ? style::digest
-                                                                         : style::waybill;
+                                                                         : style::header;
         is_opening_ = !theirs_.empty() && !call.in_place && call.kind != collective::barrier;
-        if (!is_opening_ || style_ != style::waybill || call.kind == collective::broadcast) longest_ = 0;
+        if (!is_opening_ || style_ != style::header || call.kind == collective::broadcast) longest_ = 0;
     }
 
     static bool barrier(std::uint64_t /*token*/) { return true; }
@@ -136,7 +137,7 @@ public:
 
 private:
     using text_by_rank = std::function<std::string(int)>;
-    enum class style { waybill, digest, colour };
+    enum class style { header, digest, colour };
 
     struct reply {
         collective kind;
@@ -171,11 +172,11 @@ private:
         return next.bytes;
     }
 
-    /// Turns a copy of this rank's note into that of a rank that passes `bytes`.
-    void open_as(std::string const& bytes, std::span<std::byte> note) const {
-        auto const put = [&](std::span<std::byte const> content) { std::ranges::copy(content, note.begin()); };
-        if (style_ == style::waybill) put(detail::bytes_of(detail::waybill::of(bytes, false)));
-        if (style_ == style::digest) put(detail::bytes_of(detail::agreement_note({bytes})));
+    /// Turns a copy of this rank's payload into that of a rank that passes `bytes`.
+    void open_as(std::string const& bytes, std::span<std::byte> payload) const {
+        auto const put = [&](std::span<std::byte const> content) { std::ranges::copy(content, payload.begin()); };
+        if (style_ == style::header) put(detail::bytes_of(detail::message_header::of(bytes, false)));
+        if (style_ == style::digest) put(detail::bytes_of(detail::agreement_payload({bytes})));
         if (style_ == style::colour) put(std::as_bytes(std::span(bytes)));
     }
 
@@ -194,7 +195,7 @@ private:
     // The collective under way.
     std::vector<std::string> theirs_; ///< empty if the others echo this rank
     text_by_rank shown_;
-    style style_ = style::waybill;
+    style style_ = style::header;
     bool is_opening_ = false;
     std::size_t sent_ = 0;
     std::size_t longest_ = 0;

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <dataparallel/os/thread_pool.hpp>
 #include <dataparallel/testing/detail/thread_communicator.hpp>
 
 #include <chrono>
+#include <cstdlib>
 #include <exception>
 #include <functional>
 #include <numeric>
@@ -76,7 +78,9 @@ inline thread_job run_threads(testing::thread_ranks_options const& options,
         world->changed.notify_all();
     };
     auto const run = [&](int rank) {
-        thread_communicator mine(world, everyone, rank);
+        thread_communicator mine(
+            std::make_shared<thread_member>(group_state::whole_job(ranks.size()), world, everyone, rank));
+        os::home_process const rank_process;
         std::exception_ptr failure;
         try {
             (*world)[rank].thread = std::this_thread::get_id();
@@ -85,13 +89,14 @@ inline thread_job run_threads(testing::thread_ranks_options const& options,
         } catch (...) {
             failure = std::current_exception();
         }
+        if (rank_process.is_inherited()) ::_exit(failure ? EXIT_FAILURE : EXIT_SUCCESS); // It has nowhere to return to.
         finish(rank, std::move(failure));
     };
     std::vector<std::thread> threads;
     threads.reserve(ranks.size());
     for (int const rank : ranks) {
         try {
-            threads.emplace_back(run, rank);
+            threads.push_back(os::start_thread("run_ranks", ranks.size(), [&run, rank] { run(rank); }));
         } catch (...) {
             finish(rank, std::current_exception());
         }
@@ -115,12 +120,12 @@ auto run_ranks(thread_ranks_options const& options, Body&& body) {
     } else {
         std::mutex mutex;
         std::map<int, result> by_rank;
-        run_ranks(options, std::function<void(any_communicator&)>([&](any_communicator& comm) {
-                      int const rank = comm.rank();
-                      result value = body(comm);
-                      std::scoped_lock const lock(mutex);
-                      by_rank.emplace(rank, std::move(value));
-                  }));
+        run_ranks(options, [&](any_communicator& comm) {
+            int const rank = comm.rank();
+            result value = body(comm);
+            std::scoped_lock const lock(mutex);
+            by_rank.emplace(rank, std::move(value));
+        });
         std::vector<result> results;
         results.reserve(by_rank.size());
         for (auto& entry : by_rank) results.push_back(std::move(entry.second));

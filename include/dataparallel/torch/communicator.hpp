@@ -2,17 +2,22 @@
 
 #include <dataparallel/comm/detail/combine.hpp>
 #include <dataparallel/comm/detail/protocol.hpp>
+#include <dataparallel/torch/detail/group.hpp>
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include <chrono>
 #include <concepts>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace dataparallel {
+namespace detail {
+class splitting_torch_communicator;
+}
 
 struct torch_communicator_options {
     /// Where the group wants its tensors: the CPU for Gloo, and this rank's GPU for NCCL.
@@ -30,8 +35,7 @@ public:
     /// From a back end, such as a `c10d::ProcessGroupGloo`.
     template <std::derived_from<c10d::Backend> Backend>
     explicit torch_communicator(c10::intrusive_ptr<Backend> group, torch_communicator_options const& options = {})
-        : group_(std::move(group)), options_(options) {
-        if (!group_) detail::fail<config_error>("torch: the process group is null; pass one that has this rank");
+        : torch_communicator(detail::torch_group::of_whole_job(std::move(group), {}), options) {
         if (options.timeout && options.timeout->count() <= 0)
             detail::fail<config_error>("torch: timeout is ", options.timeout->count(),
                                        " ms; make it positive or leave it unset");
@@ -42,20 +46,24 @@ public:
     explicit torch_communicator(c10::intrusive_ptr<Group> const& group, torch_communicator_options const& options = {})
         : torch_communicator(backend_of(group.get(), options.device), options) {}
 
-    int rank() const { return group_->getRank(); }
-    int size() const { return group_->getSize(); }
-    c10::intrusive_ptr<c10d::Backend> const& native_handle() const { return group_; }
+    int rank() const { return native_handle()->getRank(); }
+    int size() const { return native_handle()->getSize(); }
+    c10::intrusive_ptr<c10d::Backend> const& native_handle() const { return state().backend; }
     /// For the library's own use.
     torch_communicator_options const& options() const { return options_; }
 
     void all_gather(std::span<std::byte const> mine, std::span<std::byte> all) {
         detail::check_gather_room(mine, all, size());
         if (mine.empty()) return;
-        exchange("all_gather", [&] {
+        state().exchange("all_gather", [&] {
             std::vector inputs{to_device(mine)};
             at::Tensor const gathered = inputs[0].new_empty({size(), inputs[0].numel()});
             std::vector<std::vector<at::Tensor>> outputs{gathered.unbind()};
-            group_->allgather(outputs, inputs, timed<c10d::AllgatherOptions>())->wait();
+            auto work = native_handle()->allgather(outputs, inputs, timed<c10d::AllgatherOptions>());
+            if (mine.size() == detail::opening_exchange::entry_bytes)
+                state().wait_for_opening(std::move(work));
+            else
+                work->wait();
             on_host(all).copy_(gathered.flatten());
         });
     }
@@ -65,11 +73,11 @@ public:
     bool suspend_deadline(bool suspended) { return std::exchange(deadline_suspended_, suspended); }
 
     void broadcast(std::span<std::byte> data, int root) {
-        exchange("broadcast", [&] {
+        state().exchange("broadcast", [&] {
             std::vector tensors{to_device(data)};
             auto how = timed<c10d::BroadcastOptions>();
             how.rootRank = root;
-            group_->broadcast(tensors, how)->wait();
+            native_handle()->broadcast(tensors, how)->wait();
             if (rank() != root) on_host(data).copy_(tensors[0]);
         });
     }
@@ -77,15 +85,27 @@ public:
     void all_reduce(std::span<std::byte> data, reduction const& how) {
         // A group's minimum and maximum may lose a NaN, and it lacks some of the narrow and unsigned types.
         if (how.op != op::sum || detail::size_of(how.type) < 4) return fold_on_host(data, how);
-        exchange("all_reduce", [&] {
+        state().exchange("all_reduce", [&] {
             at::Tensor const bytes = to_device(data);
             std::vector tensors{bytes.view(summed_as(how.type))};
-            group_->allreduce(tensors, timed<c10d::AllreduceOptions>())->wait();
+            native_handle()->allreduce(tensors, timed<c10d::AllreduceOptions>())->wait();
             on_host(data).copy_(bytes);
         });
     }
 
 private:
+    friend struct detail::group_access;
+    friend class detail::splitting_torch_communicator;
+    using handle = detail::group_handle<detail::torch_group>;
+
+    torch_communicator(std::shared_ptr<detail::torch_group> group, torch_communicator_options const& options)
+        : state_(std::make_shared<handle>(std::move(group))), options_(options) {
+        state().device = options.device;
+    }
+
+    detail::torch_group* shared_state() const { return state_->get(); }
+    detail::torch_group& state() const { return *shared_state(); }
+
     static c10::intrusive_ptr<c10d::Backend> backend_of(c10d::ProcessGroup* group, c10::Device device) {
         try {
             return group != nullptr ? group->getBackend(device.type()) : c10::intrusive_ptr<c10d::Backend>();
@@ -121,20 +141,6 @@ private:
         return how;
     }
 
-    template <class Work>
-    void exchange(std::string_view call, Work const& work) {
-        if (broken_.empty()) {
-            try {
-                return work();
-            } catch (c10::Error const& problem) {
-                broken_ = detail::message("torch: ", call, " failed: ", problem.what_without_backtrace());
-            } catch (std::exception const& problem) {
-                broken_ = detail::message("torch: ", call, " failed: ", problem.what());
-            }
-        }
-        throw detail::rank_lost(broken_);
-    }
-
     void fold_on_host(std::span<std::byte> data, reduction const& how) {
         detail::gather_in_rounds(detail::channel_of(*this), data, [&](std::span<std::byte> part, std::byte const* all) {
             std::memcpy(part.data(), all, part.size());
@@ -143,9 +149,8 @@ private:
         });
     }
 
-    c10::intrusive_ptr<c10d::Backend> group_;
+    std::shared_ptr<handle> state_;
     torch_communicator_options options_;
-    std::string broken_;
     bool deadline_suspended_ = false;
 };
 

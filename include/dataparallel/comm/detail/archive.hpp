@@ -39,7 +39,7 @@ struct element_of<Map> {
 template <class Range>
 using element_t = typename element_of<Range>::type;
 
-// Paths and durations are known by their shape, which spares every user <filesystem> and <chrono>.
+// Paths and durations are known by their shape, so other libraries' travel too.
 template <class T>
 constexpr wire wire_of() {
     if constexpr (number<T> || std::is_enum_v<T>) {
@@ -160,10 +160,10 @@ private:
             bytes.append(reinterpret_cast<char const*>(std::ranges::data(range)),
                          std::ranges::size(range) * sizeof(element_t<Range>));
         } else if constexpr (wire_of<Range>() == wire::unordered) {
-            std::vector<decltype(encode(std::declval<element_t<Range>>()))> sorted;
+            std::vector<std::string> sorted;
             sorted.reserve(static_cast<std::size_t>(std::ranges::distance(range)));
             for (auto const& element : range) sorted.push_back(encode<element_t<Range>>(element));
-            std::sort(sorted.begin(), sorted.end());
+            std::ranges::sort(sorted);
             for (auto const& element : sorted) bytes += element;
         } else {
             for (auto const& element : range) write<element_t<Range>>(element);

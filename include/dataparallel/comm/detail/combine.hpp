@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstring>
+#include <limits>
 #include <type_traits>
 
 namespace dataparallel::detail {
@@ -24,19 +25,31 @@ constexpr std::size_t size_of(number_type type) {
     return std::size_t{1} << (static_cast<unsigned>(type) / 2);
 }
 
-/// Integer sums wrap. A NaN wins a minimum or a maximum, so that a diverged rank is never hidden.
+/// Integer sums wrap.
 template <op Op, number T>
 [[gnu::always_inline]] inline T combine_two(T left, T right) {
     if constexpr (Op != op::sum) {
-        bool better = Op == op::min ? right < left : left < right;
-        if constexpr (std::is_floating_point_v<T>) better |= __builtin_isnan(right) != 0;
-        return better ? right : left;
+        return (Op == op::min ? right < left : left < right) ? right : left;
     } else if constexpr (std::is_floating_point_v<T>) {
         return left + right;
     } else {
         using bits = std::make_unsigned_t<T>;
         return static_cast<T>(static_cast<bits>(left) + static_cast<bits>(right));
     }
+}
+
+/// The minimum or maximum of floating-point numbers. A NaN wins, so that a diverged rank is never hidden. It works on
+/// the bits, since under -ffast-math the compiler assumes that no number is a NaN.
+template <op Op, std::signed_integral Bits>
+[[gnu::always_inline]] inline Bits extreme_of_floats(Bits left, Bits right) {
+    constexpr Bits largest = std::numeric_limits<Bits>::max();
+    constexpr auto infinity = static_cast<Bits>(sizeof(Bits) == 4 ? 0x7f80'0000 : 0x7ff0'0000'0000'0000);
+    auto const order_key = [](Bits bits) -> Bits {
+        Bits const size = bits & largest;
+        Bits const flip = (Op == op::min ? ~bits : bits) >> std::numeric_limits<Bits>::digits;
+        return size > infinity ? largest : (size ^ flip) - flip;
+    };
+    return order_key(left) < order_key(right) ? right : left;
 }
 
 template <op Op, number T>
@@ -56,12 +69,17 @@ void combine(std::byte* out, std::byte const* left, std::byte const* right, std:
             std::memcpy(out + at, &sum, sizeof sum);
         }
     }
+    constexpr bool on_bits = Op != op::sum && std::is_floating_point_v<T>;
+    using word = std::conditional_t<on_bits, std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>, T>;
     for (; at < bytes; at += sizeof(T)) {
-        T result;
-        T more;
+        word result;
+        word more;
         std::memcpy(&result, left + at, sizeof result);
         std::memcpy(&more, right + at, sizeof more);
-        result = combine_two<Op>(result, more);
+        if constexpr (on_bits)
+            result = extreme_of_floats<Op>(result, more);
+        else
+            result = combine_two<Op>(result, more);
         std::memcpy(out + at, &result, sizeof result);
     }
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 // Every collective opens with one exchange of a fixed size, in which ranks compare their calls. So a mismatch is an
-// error on every rank of any back end, and leaves them in step. A small payload rides in that same exchange.
+// error on every rank of any back end, and leaves them in step. A small payload is carried in that same exchange.
 
 #include <dataparallel/comm/any_communicator.hpp>
 #include <dataparallel/comm/detail/under_way.hpp>
@@ -16,44 +16,44 @@
 namespace dataparallel::detail {
 
 /// The opening exchange of a collective.
-class meeting {
+class opening_exchange {
 public:
-    static constexpr std::size_t max_note = 32;
+    static constexpr std::size_t max_payload = 32;
+    static constexpr std::size_t entry_bytes = sizeof(collective_call) + max_payload;
 
-    /// `note` has at most `max_note` bytes, and the same number on all ranks that make the same call.
-    meeting(channel const& comm, collective_call const& call, std::span<std::byte const> note = {}) {
+    /// `payload` has at most `max_payload` bytes, and the same number on all ranks that make the same call.
+    opening_exchange(channel const& comm, collective_call const& call, std::span<std::byte const> payload = {}) {
         under_way const waiting(comm.object);
         if (comm.native->observe != nullptr) comm.native->observe(comm.object, call);
         if (comm.native->barrier != nullptr && comm.native->barrier(comm.object, token_of(call))) {
-            stride_ = note.size();
-            notes_ = room(stride_ * comm.ranks());
-            if (stride_ != 0) comm.native->all_gather(comm.object, note, {notes_, stride_ * comm.ranks()});
+            stride_ = payload.size();
+            payloads_ = room(stride_ * comm.ranks());
+            if (stride_ != 0) comm.native->all_gather(comm.object, payload, {payloads_, stride_ * comm.ranks()});
             return;
         }
-        std::array<std::byte, envelope> mine{};
+        std::array<std::byte, entry_bytes> mine{};
         std::memcpy(mine.data(), &call, sizeof call);
-        copy_bytes(mine.data() + sizeof call, note.data(), note.size());
-        std::byte* const all = room(envelope * comm.ranks());
-        comm.native->all_gather(comm.object, mine, {all, envelope * comm.ranks()});
+        copy_bytes(mine.data() + sizeof call, payload.data(), payload.size());
+        std::byte* const all = room(entry_bytes * comm.ranks());
+        comm.native->all_gather(comm.object, mine, {all, entry_bytes * comm.ranks()});
         for (std::size_t rank = 0; rank < comm.ranks(); ++rank)
-            if (std::memcmp(all + rank * envelope, mine.data(), sizeof call) != 0) refuse(all, comm.ranks());
-        notes_ = all + sizeof call;
+            if (std::memcmp(all + rank * entry_bytes, mine.data(), sizeof call) != 0) refuse(comm, all);
+        payloads_ = all + sizeof call;
     }
-    meeting(meeting const&) = delete;
-    meeting& operator=(meeting const&) = delete;
+    opening_exchange(opening_exchange const&) = delete;
+    opening_exchange& operator=(opening_exchange const&) = delete;
 
-    std::byte const* note_of(std::size_t rank) const { return notes_ + rank * stride_; }
+    std::byte const* payload_of(std::size_t rank) const { return payloads_ + rank * stride_; }
 
     template <class T>
     T read(std::size_t rank) const {
         T value;
-        std::memcpy(&value, note_of(rank), sizeof value);
+        std::memcpy(&value, payload_of(rank), sizeof value);
         return value;
     }
 
 private:
     static_assert(std::has_unique_object_representations_v<collective_call>);
-    static constexpr std::size_t envelope = sizeof(collective_call) + max_note;
 
     static std::uint64_t token_of(collective_call const& call) {
         auto const words = std::bit_cast<std::array<std::uint64_t, 3>>(call);
@@ -66,22 +66,24 @@ private:
         return many_.data();
     }
 
-    [[noreturn, gnu::cold, gnu::noinline]] static void refuse(std::byte const* all, std::size_t ranks) {
+    [[noreturn, gnu::cold, gnu::noinline]] static void refuse(channel const& comm, std::byte const* all) {
+        std::size_t const ranks = comm.ranks();
         std::vector<collective_call> calls(ranks);
         std::vector<std::string> texts;
         for (std::size_t rank = 0; rank < ranks; ++rank) {
-            std::memcpy(&calls[rank], all + rank * envelope, sizeof(collective_call));
+            std::memcpy(&calls[rank], all + rank * entry_bytes, sizeof(collective_call));
             texts.push_back(describe(calls[rank]));
         }
-        throw mismatch_error(message("ranks make different calls: ", contrast(texts, "is in", "are in"),
-                                     ". All must call the same collectives in the same order"),
-                             std::move(calls));
+        throw mismatch_error(
+            message("ranks make different calls: ", contrast(texts, "is in", "are in", comm.job_ranks()),
+                    ". All must call the same collectives in the same order"),
+            std::move(calls));
     }
 
-    std::array<std::byte, 16 * envelope> few_;
+    std::array<std::byte, 16 * entry_bytes> few_;
     std::vector<std::byte> many_;
-    std::byte* notes_ = nullptr;
-    std::size_t stride_ = envelope;
+    std::byte* payloads_ = nullptr;
+    std::size_t stride_ = entry_bytes;
 };
 
 template <class T>
@@ -89,7 +91,7 @@ std::span<std::byte const> bytes_of(T const& value) {
     return {reinterpret_cast<std::byte const*>(&value), sizeof value};
 }
 
-/// Called after the meeting, when all ranks are known to have passed the same root and so all throw.
+/// Called after the opening exchange, when all ranks are known to have passed the same root and so all throw.
 inline void check_root(channel const& comm, collective_call const& call) {
     if (call.root < 0 || call.root >= comm.size)
         fail<config_error>(name_of(call.kind), ": root is ", call.root, " but there are ", comm.size,
@@ -109,7 +111,7 @@ void gather_in_rounds(channel const& comm, std::span<std::byte> data, Use const&
     while (!data.empty()) {
         auto const part = data.first(std::min(data.size(), round_bytes(comm)));
         all.resize(part.size() * comm.ranks());
-        comm.native->all_gather(comm.object, part, {all.data(), all.size()});
+        comm.native->all_gather(comm.object, part, all);
         use(part, all.data());
         data = data.subspan(part.size());
     }
@@ -126,24 +128,25 @@ inline void broadcast_agreed(channel const& comm, std::span<std::byte> data, int
 }
 
 inline void broadcast_bytes(channel const& comm, collective_call const& call, std::span<std::byte> data) {
-    bool const rides = data.size() <= meeting::max_note && comm.native->barrier == nullptr;
-    meeting const met(comm, call, rides ? data : std::span<std::byte>());
+    bool const is_carried = data.size() <= opening_exchange::max_payload && comm.native->barrier == nullptr;
+    opening_exchange const opening(comm, call, is_carried ? data : std::span<std::byte>());
     check_root(comm, call);
-    if (!rides) return broadcast_agreed(comm, data, call.root);
-    if (comm.rank != call.root) copy_bytes(data.data(), met.note_of(static_cast<std::size_t>(call.root)), data.size());
+    if (!is_carried) return broadcast_agreed(comm, data, call.root);
+    if (comm.rank != call.root)
+        copy_bytes(data.data(), opening.payload_of(static_cast<std::size_t>(call.root)), data.size());
 }
 
 inline void reduce_bytes(channel const& comm, collective_call const& call, std::span<std::byte> data,
                          reduction const& how) {
-    bool const rides = data.size() <= meeting::max_note && comm.native->barrier == nullptr;
-    meeting const met(comm, call, rides ? data : std::span<std::byte>());
+    bool const is_carried = data.size() <= opening_exchange::max_payload && comm.native->barrier == nullptr;
+    opening_exchange const opening(comm, call, is_carried ? data : std::span<std::byte>());
     auto const fold = [&](std::span<std::byte> out, auto const& input_of) {
         if (comm.size > 1) how.combine(out.data(), input_of(0), input_of(1), out.size());
         for (std::size_t rank = 2; rank < comm.ranks(); ++rank)
             how.combine(out.data(), out.data(), input_of(rank), out.size());
     };
     if (data.empty()) return;
-    if (rides) return fold(data, [&](std::size_t rank) { return met.note_of(rank); });
+    if (is_carried) return fold(data, [&](std::size_t rank) { return opening.payload_of(rank); });
     if (comm.native->all_reduce != nullptr) return comm.native->all_reduce(comm.object, data, how);
     gather_in_rounds(comm, data, [&](std::span<std::byte> part, std::byte const* all) {
         fold(part, [&](std::size_t rank) { return all + rank * part.size(); });

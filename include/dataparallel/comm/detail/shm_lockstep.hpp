@@ -1,51 +1,72 @@
 #pragma once
 
-#include <dataparallel/comm/detail/shm_segment.hpp>
+#include <dataparallel/comm/detail/group_state.hpp>
+#include <dataparallel/comm/detail/shm_blame.hpp>
 
 #include <linux/futex.h>
 #include <sched.h>
 #include <sys/syscall.h>
 
 #include <climits>
-#include <functional>
+#include <memory>
 #include <utility>
 
 namespace dataparallel::detail {
 
-/// The one synchronisation of the shared-memory back end: each rank posts a few bytes and waits for all the posts.
-/// Posts alternate between two places. A rank can be at most one step ahead, so it never overwrites an unread post.
-class shm_lockstep {
+/// The one synchronisation of a shared-memory group: each rank writes a few bytes as it arrives, and waits for all.
+/// Arrivals alternate between two places. A rank can be at most one step ahead, so it never overwrites an unread one.
+class shm_lockstep final : public group_state {
 public:
-    static constexpr std::size_t max_payload = sizeof(shm_post::payload);
+    static constexpr std::size_t max_payload = sizeof(shm_arrival::payload);
 
-    shm_lockstep(std::string const& job, std::size_t rank, shm_shape shape, std::chrono::milliseconds limit)
-        : segment(job, rank, shape, limit),
-          timeout(limit),
-          header_(segment.header()),
-          seats_(segment.seats(), shape.ranks),
+    /// A subgroup's part of the segment. The whole job's group needs none.
+    struct area {
+        std::uint64_t offset = 0;
+        boost::interprocess::mapped_region region;
+    };
+
+    shm_lockstep(identity given, std::size_t rank, std::shared_ptr<shm_segment> segment, area mapped)
+        : group_state(std::move(given)),
+          segment_(std::move(segment)),
+          area_(std::move(mapped)),
+          shape_{job_ranks().size(), segment_->view().shape().slot_bytes},
+          start_(area_.offset != 0 ? static_cast<std::byte*>(area_.region.get_address())
+                                   : segment_->view().first_group()),
+          header_(*reinterpret_cast<shm_group_header*>(start_)),
+          members_(reinterpret_cast<shm_member*>(&header_ + 1), shape_.ranks),
           rank_(rank) {}
+
+    ~shm_lockstep() override {
+        members_[rank_].has_left = true;
+        if (++header_.departures == shape_.ranks && area_.offset != 0)
+            segment_->free_area(area_.offset, shape_.group_bytes());
+    }
+
+    std::shared_ptr<shm_segment> const& segment() const { return segment_; }
 
     /// Returns whether all ranks passed the same `tag`.
     bool step(std::uint16_t tag = 0, std::span<std::byte const> payload = {}) {
         throw_if_broken();
+        count_exchange();
         ++step_;
         cpu_ = static_cast<std::uint16_t>(::sched_getcpu());
-        auto& post = seats_[rank_].posts[step_ & 1];
-        copy_payload(post.payload.data(), payload.data(), payload.size());
-        post.stamp = std::bit_cast<std::uint64_t>(stamp{step_, tag, cpu_});
-
-        bool same = true;
-        for (std::size_t rank = 0; rank < seats_.size(); ++rank) {
-            if (!has_arrived(rank)) wait_from(rank);
-            same &= stamp_of(rank).tag == tag;
-        }
-        if (bell() == tune() && bell().exchange(0) != 0) futex(bell(), FUTEX_WAKE, INT_MAX);
-        return same;
+        auto& arrival = members_[rank_].arrivals[step_ & 1];
+        copy_payload(arrival.payload.data(), payload.data(), payload.size());
+        arrival.stamp = std::bit_cast<std::uint64_t>(stamp{step_, tag, cpu_});
+        return finish_step(tag);
     }
 
     /// Valid until the next step.
-    std::byte const* payload_of(std::size_t rank) const { return seats_[rank].posts[step_ & 1].payload.data(); }
+    std::byte const* payload_of(std::size_t rank) const { return members_[rank].arrivals[step_ & 1].payload.data(); }
     std::uint16_t tag_of(std::size_t rank) const { return stamp_of(rank).tag; }
+
+    /// One slot for each rank, from two sets in turn. A step lies between any two uses of a set, and ranks have read
+    /// the first use by the time that they take that step.
+    std::byte* next_slots() {
+        throw_if_broken();
+        second_set_ = !second_set_;
+        return start_ + shape_.slots_at() + (second_set_ ? shape_.ranks * shape_.slot_bytes : 0);
+    }
 
     /// Every collective opens with a full payload, for which a constant size makes a few vector moves.
     static void copy_payload(std::byte* to, std::byte const* from, std::size_t bytes) {
@@ -55,34 +76,26 @@ public:
             copy_bytes(to, from, bytes);
     }
 
-    /// Fails this call and every later one, on all ranks.
-    [[noreturn, gnu::cold]] void condemn(std::string const& why, bool lost_a_rank) {
-        header_.condemn(segment.who() + why, lost_a_rank);
-        for (auto& word : header_.bells)
+    /// Fails this call and every later one, on all members.
+    [[noreturn, gnu::cold]] void break_group(std::string const& why, bool lost_a_rank) {
+        header_.failure.set(why, lost_a_rank);
+        for (auto& word : header_.sleepers)
             if (word.exchange(0) != 0) futex(word, FUTEX_WAKE, INT_MAX);
         is_broken_ = true;
-        if (header_.verdict == shm_header::broken) throw_verdict();
-        throw rank_lost(segment.who() + why);
+        if (header_.failure.is_set()) throw_failure();
+        throw rank_lost(why);
     }
 
     void throw_if_broken() const {
-        if (is_broken_ || header_.verdict == shm_header::broken) [[unlikely]]
-            throw_verdict();
+        require_usable();
+        if (is_broken_ || header_.failure.is_set()) [[unlikely]]
+            throw_failure();
     }
 
-    /// Says what became of a rank that will never arrive.
-    std::optional<std::string> loss_of(std::size_t rank) const {
-        auto const state = seats_[rank].life.probe();
-        if (state == presence::dead) return message("rank ", rank, " died");
-        if (state == presence::left) return message("rank ", rank, " has left: its communicator was destroyed");
-        return std::nullopt;
-    }
+    /// Ranks that miss this one after it has gone report this.
+    void set_cause(std::string const& why) const { own_process().cause.set(why, true); }
 
-    shm_segment segment;
-    std::chrono::milliseconds timeout;
     bool deadline_suspended = false;
-    /// While a subgroup gathers, only its parent knows of members that die before they join.
-    std::function<std::optional<std::string>()> loss_elsewhere;
 
 private:
     using clock = std::chrono::steady_clock;
@@ -93,14 +106,28 @@ private:
         std::uint16_t cpu;
     };
 
-    stamp stamp_of(std::size_t rank) const { return std::bit_cast<stamp>(seats_[rank].posts[step_ & 1].stamp.load()); }
+    stamp stamp_of(std::size_t rank) const {
+        return std::bit_cast<stamp>(members_[rank].arrivals[step_ & 1].stamp.load());
+    }
     bool has_arrived(std::size_t rank) const { return stamp_of(rank).step == step_; }
-    std::atomic<std::uint32_t>& bell() const { return header_.bells[step_ & 1]; }
-    std::uint32_t tune() const { return step_ | 1; }
+    std::atomic<std::uint32_t>& sleepers() const { return header_.sleepers[step_ & 1]; }
+    std::uint32_t sleep_mark() const { return step_ | 1; }
 
     static void futex(std::atomic<std::uint32_t>& word, int command, std::uint32_t value,
                       timespec const* limit = nullptr) {
         ::syscall(SYS_futex, &word, command, value, limit, nullptr, 0);
+    }
+
+    shm_process& own_process() const { return shm_blame(*segment_).process(job_ranks()[rank_]); }
+
+    bool finish_step(std::uint16_t tag) {
+        bool same = true;
+        for (std::size_t rank = 0; rank < members_.size(); ++rank) {
+            if (!has_arrived(rank)) wait_from(rank);
+            same &= stamp_of(rank).tag == tag;
+        }
+        if (sleepers() == sleep_mark() && sleepers().exchange(0) != 0) futex(sleepers(), FUTEX_WAKE, INT_MAX);
+        return same;
     }
 
     static void relax() {
@@ -113,10 +140,10 @@ private:
 
     enum class awaited { nobody, on_other_cpus, on_this_cpu };
 
-    /// A post that is two steps old still tells where its rank ran.
+    /// An arrival that is two steps old still tells where its rank ran.
     awaited look(std::size_t first) const {
         auto found = awaited::nobody;
-        for (std::size_t rank = first; rank < seats_.size(); ++rank) {
+        for (std::size_t rank = first; rank < members_.size(); ++rank) {
             auto const seen = stamp_of(rank);
             if (seen.step == step_) continue;
             if (seen.cpu == cpu_) return awaited::on_this_cpu;
@@ -158,13 +185,18 @@ private:
 
     void sleep_from(std::size_t first, clock::time_point checked) {
         using namespace std::chrono;
+        struct ends_wait {
+            shm_process& process;
+            ~ends_wait() { process.awaits.store(0, std::memory_order_relaxed); }
+        } const at_exit{own_process()};
+        auto const timeout = segment_->timeout();
         auto const nap = std::clamp(timeout / 4, milliseconds(1), milliseconds(50));
         timespec const limit{0, static_cast<long>(nanoseconds(nap).count())};
         for (clock::duration waited{};;) {
-            bell() = tune();
+            sleepers() = sleep_mark();
             if (look(first) == awaited::nobody) return;
             throw_if_broken();
-            futex(bell(), FUTEX_WAIT, tune(), &limit);
+            futex(sleepers(), FUTEX_WAIT, sleep_mark(), &limit);
             if (look(first) == awaited::nobody) return;
             auto const now = clock::now();
             if (now - checked < nap) continue;
@@ -175,37 +207,79 @@ private:
     }
 
     void check_on_others(bool is_overdue) {
-        auto loss = loss_elsewhere ? loss_elsewhere() : std::nullopt;
-        for (std::size_t rank = 0; rank < seats_.size() && !loss; ++rank) loss = loss_of(rank);
+        shm_blame const blame(*segment_);
+        auto const loss =
+            blame.loss_among(job_ranks(), those([&](std::size_t rank) { return members_[rank].has_left.load(); }));
         // Read after the probes: a rank may rightly end as soon as this step is complete.
-        std::vector<int> late;
-        for (std::size_t rank = 0; rank < seats_.size(); ++rank)
-            if (!has_arrived(rank)) late.push_back(static_cast<int>(rank));
+        auto const late = those([&](std::size_t rank) { return !has_arrived(rank); });
         if (late.empty()) return;
-        if (loss) condemn(*loss, true);
-        if (!is_overdue) return;
-        bool const joined = seats_[static_cast<std::size_t>(late.front())].life.state != presence::absent;
-        condemn(message(name_ranks(late), joined ? " did not arrive" : " never joined", " before the deadline of ",
-                        timeout.count(), " ms; ",
-                        joined ? "look for a stopped or stuck process, or raise the timeout"
-                               : "start every rank on this machine, as one user and with one name"),
-                true);
+        own_process().awaits = static_cast<std::uint32_t>(late.front()) + 1;
+        abandon_if_notified();
+        if (loss) break_group(*loss, true);
+        if (is_overdue) break_group(blame.lateness_of(late), true);
     }
 
-    [[noreturn, gnu::cold, gnu::noinline]] void throw_verdict() const {
-        if (header_.verdict != shm_header::broken) throw rank_lost(segment.who() + "an earlier collective failed");
-        std::string const why(header_.why.data());
-        if (header_.lost_a_rank) throw rank_lost(why);
-        throw comm_error(why);
+    /// The job's numbers for the members that pass the test.
+    template <class Test>
+    std::vector<int> those(Test const& test) const {
+        std::vector<int> ranks;
+        for (std::size_t rank = 0; rank < members_.size(); ++rank)
+            if (test(rank)) ranks.push_back(job_ranks()[rank]);
+        return ranks;
     }
 
-    shm_header& header_;
-    std::span<shm_seat> seats_;
+    [[noreturn, gnu::cold, gnu::noinline]] void throw_failure() const {
+        if (!header_.failure.is_set()) throw rank_lost(segment_->who() + "an earlier collective failed");
+        std::string const why = header_.failure.text.get();
+        if (!header_.failure.lost_a_rank) throw comm_error(why);
+        set_cause(why);
+        throw rank_lost(why);
+    }
+
+    void post_notice(std::uint64_t key, std::string const& cause) override {
+        members_[rank_].notice_key = 0;
+        members_[rank_].notice.set(cause);
+        members_[rank_].notice_key = key;
+    }
+
+    std::optional<std::string> find_notice(std::uint64_t key) override {
+        for (auto const& member : members_) {
+            if (member.notice_key != key) continue;
+            auto cause = member.notice.get();
+            if (member.notice_key == key) return cause;
+        }
+        return std::nullopt;
+    }
+
+    void complete_exchange(bool has_entered) override {
+        if (has_entered)
+            finish_step(0);
+        else
+            step();
+        second_set_ = false; // Only the ranks that had entered may have taken slots.
+    }
+
+    /// The whole job has met again, so no rank is lost.
+    void end_failure() override {
+        if (id() != 0) return;
+        own_process().was_overdue = false;
+        own_process().cause.clear();
+    }
+
+    bool reports_leaving() const override { return true; }
+
+    std::shared_ptr<shm_segment> segment_;
+    area area_;
+    shm_shape shape_;
+    std::byte* start_;
+    shm_group_header& header_;
+    std::span<shm_member> members_;
     std::size_t rank_;
     std::uint32_t step_ = 0;
     std::uint32_t last_slow_step_ = 0;
     std::uint16_t cpu_ = 0;
     bool is_broken_ = false;
+    bool second_set_ = false;
 };
 
 } // namespace dataparallel::detail

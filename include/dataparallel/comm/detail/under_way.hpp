@@ -9,7 +9,7 @@
 namespace dataparallel::detail {
 
 /// While this lives, other threads can see that a communicator waits for its peers to enter a collective.
-class under_way {
+class [[gnu::visibility("default")]] under_way {
 public:
     explicit under_way(void const* comm) : slot_(slot_of(comm)) { slot_.store(comm, std::memory_order_relaxed); }
     under_way(under_way const&) = delete;

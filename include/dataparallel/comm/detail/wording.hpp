@@ -7,18 +7,19 @@
 #include <algorithm>
 #include <exception>
 #include <initializer_list>
+#include <span>
 #include <string>
 #include <vector>
 
 namespace dataparallel::detail {
 
 /// Another rank died, left or was late. It is the effect of a failure, so a report prefers any other error.
-struct rank_lost : comm_error {
+struct [[gnu::visibility("default")]] rank_lost : comm_error {
     using comm_error::comm_error;
 };
 
 /// Ranks entered different collectives, which is often the effect of one rank's failure too.
-struct mismatch_error : comm_error {
+struct [[gnu::visibility("default")]] mismatch_error : comm_error {
     mismatch_error(std::string const& text, std::vector<collective_call> by_rank)
         : comm_error(text), calls(std::move(by_rank)) {}
 
@@ -35,18 +36,29 @@ inline std::string what_of(std::exception_ptr const& failure) {
     }
 }
 
-/// Lower is more likely the cause of the others.
-inline int remoteness_of(std::exception_ptr const& failure) {
+/// Of several ranks' failures, the earliest in this list is most likely the cause of the others.
+enum class remoteness : std::uint8_t {
+    own,
+    collective,
+    /// A mismatch or a loss, after which this rank's leaving the work made the others' calls differ.
+    before_mismatch,
+    mismatch,
+    lost_rank,
+    /// Whatever a rank threw after another's failure had ended its wait.
+    interrupted
+};
+
+inline remoteness remoteness_of(std::exception_ptr const& failure) {
     try {
         std::rethrow_exception(failure);
     } catch (rank_lost const&) {
-        return 3;
+        return remoteness::lost_rank;
     } catch (mismatch_error const&) {
-        return 2;
+        return remoteness::mismatch;
     } catch (comm_error const&) {
-        return 1;
+        return remoteness::collective;
     } catch (...) {
-        return 0;
+        return remoteness::own;
     }
 }
 
@@ -66,9 +78,10 @@ std::string name_ranks(Ranks const& ranks) {
     return text;
 }
 
-/// Says who did what, the fewest first: "rank 2 has 7; ranks 0, 1 have 5".
+/// Says who did what, the fewest first: "rank 2 has 7; ranks 0, 1 have 5". Ranks are named by `job_ranks`, if given.
 template <class Text>
-std::string contrast(std::vector<Text> const& by_rank, std::string_view one, std::string_view many) {
+std::string contrast(std::vector<Text> const& by_rank, std::string_view one, std::string_view many,
+                     std::span<int const> job_ranks = {}) {
     constexpr std::size_t most_parties = 6;
     struct party {
         Text const* view;
@@ -80,7 +93,7 @@ std::string contrast(std::vector<Text> const& by_rank, std::string_view one, std
         auto same = std::ranges::find_if(parties, [&](party const& known) { return *known.view == by_rank[rank]; });
         if (same == parties.end() && parties.size() < most_parties) same = parties.insert(same, {&by_rank[rank], {}});
         if (same != parties.end())
-            same->ranks.push_back(static_cast<int>(rank));
+            same->ranks.push_back(job_ranks.empty() ? static_cast<int>(rank) : job_ranks[rank]);
         else
             ++unlisted;
     }
@@ -88,6 +101,7 @@ std::string contrast(std::vector<Text> const& by_rank, std::string_view one, std
     while (!parties.empty()) {
         auto const fewest =
             std::ranges::min_element(parties, {}, [](party const& one_of) { return one_of.ranks.size(); });
+        std::ranges::sort(fewest->ranks);
         text += message(text.empty() ? "" : "; ", name_ranks(fewest->ranks), ' ',
                         fewest->ranks.size() == 1 ? one : many, ' ', *fewest->view);
         parties.erase(fewest);

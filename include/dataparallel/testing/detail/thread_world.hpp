@@ -14,12 +14,12 @@
 namespace dataparallel::detail {
 
 /// Unwinds a rank that a fault has killed. It is no `std::exception`, so ordinary handlers let it pass.
-struct rank_killed {};
+struct [[gnu::visibility("default")]] rank_killed {};
 
 struct thread_group {
     /// One rank's part in the exchange that is under way.
-    struct seat {
-        int world_rank = 0;
+    struct member {
+        int job_rank = 0;
         std::span<std::byte const> input;
         std::span<std::byte> output;
         bool arrived = false;
@@ -28,15 +28,16 @@ struct thread_group {
         bool closed = false;
     };
 
-    explicit thread_group(std::vector<int> const& world_ranks) : seats(world_ranks.size()) {
-        for (std::size_t rank = 0; rank < seats.size(); ++rank) seats[rank].world_rank = world_ranks[rank];
+    explicit thread_group(std::vector<int> const& job_ranks) : members(job_ranks.size()) {
+        for (std::size_t rank = 0; rank < members.size(); ++rank) members[rank].job_rank = job_ranks[rank];
     }
 
-    std::vector<seat> seats;
+    std::vector<member> members;
     std::uint64_t exchanges = 0;
-    std::string broken; ///< why no exchange can succeed any more
+    std::map<int, std::pair<std::uint64_t, std::string>> notices; ///< each rank's last key and cause
+    std::string broken;                                           ///< why no exchange can succeed any more
     bool lost_a_rank = false;
-    std::map<std::pair<std::uint64_t, int>, std::shared_ptr<thread_group>> children;
+    std::map<std::uint64_t, std::shared_ptr<thread_group>> children;
 };
 
 /// What the threads of one `run_ranks` share. One mutex guards it and all their groups.
@@ -45,6 +46,7 @@ struct thread_world {
         std::thread::id thread;
         std::vector<collective_call> calls;
         std::string gone; ///< how it ended; empty while it runs
+        std::string loss; ///< the first loss of a rank that it has seen, and so probably why it leaves
         thread_group const* waits = nullptr;
         bool killed = false;
         bool late = false;
@@ -62,12 +64,26 @@ struct thread_world {
 
     /// What became of a rank that will never arrive; empty if there is none.
     std::string loss_in(thread_group const& group) {
-        for (auto const& seat : group.seats) {
-            auto const& gone = (*this)[seat.world_rank].gone;
-            if (!gone.empty() || seat.closed)
-                return message("rank ", seat.world_rank, ' ', gone.empty() ? "has left the group" : gone);
+        for (auto const& entry : group.members) {
+            auto const& rank = (*this)[entry.job_rank];
+            if (rank.gone.empty() && !entry.closed) continue;
+            if (!rank.killed && !rank.loss.empty()) return rank.loss;
+            return message("rank ", entry.job_rank, ' ', rank.gone.empty() ? "has left the group" : rank.gone);
         }
         return {};
+    }
+
+    /// Follows the waits to a rank that does not wait. In a circle of waits it is `first` itself.
+    int last_awaited_by(int first) {
+        int rank = first;
+        for (std::size_t hops = 0; hops < members.size(); ++hops) {
+            auto const* const group = (*this)[rank].waits;
+            if (group == nullptr) return rank;
+            auto const absent = std::ranges::find(group->members, false, &thread_group::member::arrived);
+            if (absent == group->members.end()) return rank;
+            rank = absent->job_rank;
+        }
+        return first;
     }
 
     /// Every rank waits, and none is about to be woken by an error.
