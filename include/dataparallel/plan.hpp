@@ -13,6 +13,7 @@
 #include <dataparallel/plan/cost.hpp>
 #include <dataparallel/plan/deal.hpp>
 #include <dataparallel/plan/make_plan.hpp>
+#include <dataparallel/plan/make_planner.hpp>
 #include <dataparallel/plan/pack.hpp>
 #include <dataparallel/plan/plan.hpp>
 #include <dataparallel/plan/prompts.hpp>

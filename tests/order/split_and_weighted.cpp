@@ -1,3 +1,5 @@
+#include "varied_draws.hpp"
+
 #include <dataparallel/order/shuffle.hpp>
 #include <dataparallel/order/split.hpp>
 #include <dataparallel/order/weighted.hpp>
@@ -5,7 +7,12 @@
 
 #include <support/orders.hpp>
 
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <limits>
+#include <ranges>
 
 TEST_CASE("a split cuts an order into three parts that share nothing") {
     auto const order = dp::indices(1000) | dp::shuffle({.seed = 1});
@@ -67,4 +74,35 @@ TEST_CASE("draws without replacement follow the weights that are left") {
     std::vector<double> extreme(300, 1e-300);
     extreme[7] = 1e300;
     CHECK_NOTHROW(dp::testing::check_permutation(dp::indices(300) | dp::weighted(extreme, {.replacement = false})));
+}
+
+TEST_CASE("weighted draws are those of release 1.0") { CHECK(digest_of_varied_draws() == 0xd724a43835242a0); }
+
+TEST_CASE("too many samples for weighted draws are refused at once") {
+    auto const ones = std::views::iota(0LL, 1LL << 40) | std::views::transform([](long long) { return 1.0; });
+    CHECK_THROWS_AS(dp::indices(1ULL << 40) | dp::weighted(ones), dp::config_error);
+    CHECK_THROWS_WITH(dp::indices((1ULL << 31) + 1) | dp::weighted(std::vector{1}), says("limit of 2147483648"));
+}
+
+TEST_CASE("weighted draws peak below 20 bytes a sample", "[slow]") {
+    constexpr int samples = 2'000'000;
+    auto const peak_bytes = [] {
+        ::rusage usage{};
+        ::getrusage(RUSAGE_SELF, &usage);
+        return usage.ru_maxrss * 1024;
+    };
+    for (bool const replacement : {true, false}) {
+        pid_t const child = ::fork(); // Its peak starts anew, and it returns the bytes a sample, rounded up.
+        if (child == 0) {
+            auto const weights =
+                std::views::iota(0, samples) | std::views::transform([](int k) { return k % 97 + 0.1; });
+            auto const before = peak_bytes();
+            dp::order const drawn = dp::indices(samples) | dp::weighted(weights, {.replacement = replacement});
+            ::_exit(drawn.size() == samples ? static_cast<int>((peak_bytes() - before + samples - 1) / samples) : 255);
+        }
+        int status = -1;
+        ::waitpid(child, &status, 0);
+        REQUIRE(WIFEXITED(status));
+        CHECK(WEXITSTATUS(status) <= 20);
+    }
 }

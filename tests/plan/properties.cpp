@@ -141,7 +141,7 @@ TEST_CASE("a step that spans many windows plans each of them once") {
 
 TEST_CASE("a window keeps its samples together, and its batches stay valid") {
     length_list lengths = random_lengths(2000, 50);
-    dp::plan const plan = pack_all(lengths, {.max_tokens = 100, .window = 100});
+    dp::plan const plan = dp::indices(2000) | dp::pack(std::span(lengths), {.max_tokens = 100, .window = 100});
     dp::batch_view const first = plan[0][0];
     index_list const before = listed(first);
     dp::index window = 0;

@@ -61,6 +61,8 @@ struct blend_options {
     /// By ascending position.
     std::vector<weight_change> changes{};
     blend_shares shares = blend_shares::rounded;
+    /// Whether later adaptors and planners keep each sample between the changes of weights that it was drawn between.
+    bool keep_schedule = true;
 };
 
 struct blend_origin {
@@ -84,7 +86,8 @@ struct blend_draw {
 class blend_view : public order {
 public:
     /// For the library's own use.
-    explicit blend_view(std::shared_ptr<detail::blend_order const> const& blended) : order(blended), parts_(blended) {}
+    blend_view(std::shared_ptr<detail::blend_order const> const& blended, detail::order_schedule schedule)
+        : order(blended, std::move(schedule)), parts_(blended) {}
 
     /// The items of all sources, which every index of this order is below.
     std::uint64_t items() const { return parts_->first_index().back(); }
@@ -157,6 +160,17 @@ inline void check_blend(std::size_t sources, blend_options const& options) {
     }
 }
 
+inline order_schedule schedule_of(std::shared_ptr<blend_order const> const& blended, blend_options const& options) {
+    if (!options.keep_schedule) return {{}, blended};
+    order_schedule schedule{blended->changes_of_sources(options.exhausted == exhausted::repeat), blended};
+    for (weight_change const& change : options.changes) schedule.changes.push_back(change.position);
+    if (!std::ranges::all_of(blended->sources(), &order::is_as_in_1_0))
+        schedule.in_1_0 = nullptr; // Its indices would stand for other items than `origin` says.
+    else if (options.shuffle && std::ranges::any_of(blended->sources(), &order::has_schedule))
+        schedule.in_1_0 = blended->without_phases();
+    return schedule;
+}
+
 } // namespace detail
 
 /// Interleaves sources so that each stays as close to its share as `blend_shares` says, and across changes within a few
@@ -168,7 +182,7 @@ inline blend_view blend(std::vector<blend_source> const& sources, blend_options 
     std::vector<std::uint64_t> sizes;
     std::vector<double> first_weights;
     for (blend_source const& source : sources) {
-        items.push_back(source.items);
+        items.push_back(options.keep_schedule ? source.items.kept() : order(source.items.kept().shared_source()));
         sizes.push_back(source.items.size());
         first_weights.push_back(source.weight);
     }
@@ -202,9 +216,10 @@ inline blend_view blend(std::vector<blend_source> const& sources, blend_options 
         size = overdraw.value_or(size);
     }
     parameters.add(size).add(options.shuffle ? key : 0);
-    return blend_view(std::make_shared<detail::blend_order>(std::move(items), std::move(schedule), size,
-                                                            options.shuffle ? std::optional(key) : std::nullopt,
-                                                            parameters.value()));
+    auto const blended = std::make_shared<detail::blend_order const>(
+        std::move(items), std::move(schedule), size, options.shuffle ? std::optional(key) : std::nullopt,
+        parameters.value());
+    return {blended, detail::schedule_of(blended, options)};
 }
 
 } // namespace dataparallel

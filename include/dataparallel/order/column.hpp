@@ -5,7 +5,9 @@
 #include <range/v3/range_fwd.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <iterator>
 #include <memory>
 #include <ranges>
 #include <span>
@@ -22,6 +24,17 @@ concept integer_range = std::ranges::random_access_range<Range> && std::ranges::
                         integer<std::ranges::range_value_t<Range>> &&
                         !std::same_as<std::ranges::range_value_t<Range>, char>; // Text is not lengths.
 
+/// Values that bulk loops take at a time: enough to hide a virtual call, few enough for the first-level cache.
+inline constexpr std::size_t block_values = 512;
+
+/// Calls `visit(first, buffer)` for consecutive blocks of `size` positions.
+template <class Visit>
+void for_each_block(std::uint64_t size, Visit&& visit) {
+    std::array<index, block_values> buffer{};
+    for (index first = 0; first < size; first += block_values)
+        visit(first, std::span<index>(buffer.data(), std::min<std::uint64_t>(block_values, size - first)));
+}
+
 inline std::uint64_t highest_of(std::span<std::uint64_t const> values) {
     std::uint64_t highest = 0;
 #pragma GCC unroll 4
@@ -35,6 +48,9 @@ public:
     virtual ~column_source() = default;
     virtual void gather(std::span<index> positions, std::string_view what) const = 0;
     virtual void fill(index first, std::span<index> out, std::string_view what) const = 0;
+
+    /// A copy of the values if they are those of a named container or, under `spans_too`, of a span. Null otherwise.
+    virtual std::shared_ptr<column_source const> copy_if_borrowed(bool /*spans_too*/) const { return nullptr; }
 };
 
 /// A named container is borrowed; a view or a temporary is kept by value.
@@ -43,12 +59,15 @@ using held_range = std::conditional_t<std::is_lvalue_reference_v<Range> && !std:
                                           !std::derived_from<Plain, ::ranges::view_base>,
                                       Range, Plain>;
 
-template <class Held>
+/// `IsSpan` says that the values lie in one array that the range does not own.
+template <class Held, bool IsSpan = false>
 class range_column final : public column_source {
 public:
     template <class Range>
     range_column(std::in_place_t, Range&& range)
-        : range_(std::forward<Range>(range)), begin_(std::ranges::begin(range_)) {}
+        : range_(std::forward<Range>(range)),
+          begin_(std::ranges::begin(range_)),
+          size_(std::ranges::distance(range_)) {}
 
     void gather(std::span<index> positions, std::string_view what) const override {
         constexpr std::size_t lookahead = 32;
@@ -66,6 +85,21 @@ public:
         for (index& value : out) value = read(begin, first++, what);
     }
 
+    std::shared_ptr<column_source const> copy_if_borrowed([[maybe_unused]] bool spans_too) const override {
+        if constexpr (std::is_reference_v<Held> || IsSpan) {
+            // A named range that computes its values may have far more than memory holds.
+            constexpr bool is_container =
+                std::is_reference_v<Held> && std::is_lvalue_reference_v<std::iter_reference_t<iterator>>;
+            using values = std::vector<std::iter_value_t<iterator>>;
+            if (is_container || spans_too) {
+                values copy(static_cast<std::size_t>(size_));
+                std::ranges::copy_n(begin_, size_, copy.begin());
+                return std::make_shared<range_column<values>>(std::in_place, std::move(copy));
+            }
+        }
+        return nullptr;
+    }
+
 private:
     using iterator = std::ranges::iterator_t<Held>;
 
@@ -77,6 +111,7 @@ private:
 
     Held range_;
     iterator begin_; // Taken once, since some views change themselves in `begin`.
+    std::iter_difference_t<iterator> size_;
 };
 
 template <class ValueOf>
@@ -99,7 +134,7 @@ private:
 
 /// One non-negative integer for each sample: lengths, grouping keys or prompt lengths.
 /// It is made implicitly from any sized random-access range of integers. A view is copied, a temporary container is
-/// moved in, and a named container is borrowed.
+/// moved in, and a named container is borrowed. An order or a plan that keeps the column copies that container.
 class column {
 public:
     column() = default;
@@ -111,10 +146,9 @@ public:
                       "dataparallel: lengths and indices must be a sized random-access range of integers");
         if constexpr (detail::integer_range<Range>) {
             size_ = static_cast<std::uint64_t>(std::ranges::size(values));
-            borrows_ = std::is_reference_v<detail::held_range<Range>> ||
-                       (std::ranges::contiguous_range<Range> && std::ranges::borrowed_range<Range>);
-            source_ = std::make_shared<detail::range_column<detail::held_range<Range>>>(std::in_place,
-                                                                                        std::forward<Range>(values));
+            constexpr bool is_span = std::ranges::contiguous_range<Range> && std::ranges::borrowed_range<Range>;
+            source_ = std::make_shared<detail::range_column<detail::held_range<Range>, is_span>>(
+                std::in_place, std::forward<Range>(values));
         }
     }
 
@@ -153,15 +187,26 @@ public:
         return sample;
     }
 
-    /// This column, or a copy of its values if it refers to a named container or is a span.
+    /// What to keep of this column: a copy if it refers to a named container, and itself otherwise.
+    column kept() const { return copied(false); }
+
+    /// Like `kept`, but a span is copied too, and what is copied is checked.
     column owned(std::string_view what) const {
-        if (!borrows_) return *this;
-        std::vector<index> values(size_);
-        fill(0, values, what);
-        return {std::move(values)};
+        column copy = copied(true);
+        if (copy.source_ != source_)
+            detail::for_each_block(size_, [&](index first, std::span<index> block) { fill(first, block, what); });
+        return copy;
     }
 
+    bool shares_values_with(column const& other) const { return source_ == other.source_; }
+
 private:
+    column copied(bool spans_too) const {
+        column copy = *this;
+        if (auto values = source_ ? source_->copy_if_borrowed(spans_too) : nullptr) copy.source_ = std::move(values);
+        return copy;
+    }
+
     void require_entry(index sample, std::string_view what) const {
         if (sample >= size_)
             detail::fail<data_error>("sample ", +sample, " has no entry in ", what, ", which has ", size_,
@@ -170,7 +215,6 @@ private:
 
     std::shared_ptr<detail::column_source const> source_;
     std::uint64_t size_ = 0;
-    bool borrows_ = false;
 };
 
 } // namespace dataparallel

@@ -5,12 +5,14 @@
 #include <dataparallel/order/column.hpp>
 #include <dataparallel/order/detail/source.hpp>
 
+#include <algorithm>
 #include <concepts>
 #include <memory>
 #include <ranges>
 #include <span>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace dataparallel {
 
@@ -22,6 +24,14 @@ inline void check_positions(index first, std::uint64_t wanted, std::uint64_t siz
     if (first > size || wanted > size - first)
         fail<config_error>("position ", std::max(first, size), " is past the end of ", what, " of size ", +size);
 }
+
+/// What an order knows of the blends with changes of weights that it comes from.
+struct order_schedule {
+    /// The positions that start a phase, across which nothing may move a sample. They ascend within (0, size).
+    std::vector<index> changes;
+    /// The order that release 1.0 made of the same pipeline, for its checkpoints. Null if there is none.
+    std::shared_ptr<order_source const> in_1_0;
+};
 
 } // namespace detail
 
@@ -51,8 +61,33 @@ public:
     detail::order_source const& source() const { return *source_; }
     std::shared_ptr<detail::order_source const> const& shared_source() const { return source_; }
 
+    /// Sorts the changes, and leaves out those that part nothing.
+    order(std::shared_ptr<detail::order_source const> source, detail::order_schedule schedule)
+        : source_(std::move(source)) {
+        std::vector<index>& all = schedule.changes;
+        std::erase_if(all, [this](index position) { return position == 0 || position >= size(); });
+        std::ranges::sort(all);
+        all.erase(std::unique(all.begin(), all.end()), all.end());
+        if (!all.empty() || schedule.in_1_0 != source_)
+            schedule_ = std::make_shared<detail::order_schedule>(std::move(schedule));
+    }
+
+    bool has_schedule() const { return schedule_ != nullptr; }
+    std::span<index const> changes() const { return schedule_ ? schedule_->changes : std::span<index const>(); }
+    std::shared_ptr<detail::order_source const> const& source_in_1_0() const {
+        return schedule_ ? schedule_->in_1_0 : source_;
+    }
+    bool is_as_in_1_0() const { return source_in_1_0() == source_; }
+
+    /// What to keep of this order: a copy if it refers to a named container, and itself otherwise.
+    order kept() const {
+        auto copy = source_->copy_if_borrowed();
+        return copy ? order(std::move(copy)) : *this;
+    }
+
 private:
     std::shared_ptr<detail::order_source const> source_;
+    std::shared_ptr<detail::order_schedule const> schedule_;
 };
 
 namespace detail {
@@ -110,9 +145,9 @@ private:
     index first_;
 };
 
-/// `size` consecutive positions of `base`, which must have them.
+/// `size` consecutive positions of `base`, which must have them, without its schedule.
 inline order slice(order const& base, index first, std::uint64_t size) {
-    return size == base.size() ? base : order_of<slice_source>(base, first, size);
+    return size == base.size() ? order(base.shared_source()) : order_of<slice_source>(base, first, size);
 }
 
 } // namespace detail

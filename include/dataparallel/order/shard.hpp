@@ -84,7 +84,7 @@ inline void fill(shard_view const& from, count first, std::span<index> out) {
 
 /// `order | shard(...)`: the classic distributed sampler.
 inline auto shard(shard_options const& options) {
-    return detail::pipe_from_order([options](order const& whole) { return shard_view(whole, options); });
+    return detail::pipe_from_order([options](order const& whole) { return shard_view(whole.kept(), options); });
 }
 
 /// The same for `mesh.data_shard()`. It is a template so that a braced list means `shard_options`.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/order/detail/phases.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/order/shuffle.hpp>
 
@@ -58,7 +59,9 @@ private:
 inline auto torch_shuffle(shuffle_options const& options = {}) {
     return detail::pipe_from_order([options](order const& base) {
         auto const seed = static_cast<std::uint32_t>(options.seed + options.epoch);
-        return detail::order_of<detail::torch_shuffle_source>(base, seed);
+        return detail::adapt_by_phase(base, [seed](order const& part, index /*first*/) {
+            return detail::order_of<detail::torch_shuffle_source>(part, seed);
+        });
     });
 }
 

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <dataparallel/core/random.hpp>
-#include <dataparallel/order/detail/fenwick_tree.hpp>
-#include <dataparallel/order/detail/weights.hpp>
+#include <dataparallel/order/detail/phases.hpp>
+#include <dataparallel/order/detail/weighted_draws.hpp>
 #include <dataparallel/order/order.hpp>
 
 #include <algorithm>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <ranges>
@@ -26,73 +27,17 @@ struct weighted_options {
 
 namespace detail {
 
-/// Weights have 32 bits, so that all of them times their number fit in 63.
-inline constexpr std::uint64_t max_weighted_samples = std::uint64_t{1} << 31;
-
-/// Walker's alias method in integers: a draw is a uniform cell, and a choice between the cell's two samples.
-class alias_table {
-public:
-    alias_table() = default;
-    explicit alias_table(std::vector<std::uint64_t> weights)
-        : total_(std::accumulate(weights.begin(), weights.end(), std::uint64_t{0})),
-          own_share_(std::move(weights)),
-          alias_(own_share_.size()) {
-        std::vector<std::uint32_t> lacking;
-        std::vector<std::uint32_t> overfull;
-        for (std::uint32_t cell = 0; cell < own_share_.size(); ++cell) {
-            own_share_[cell] *= own_share_.size();
-            (own_share_[cell] < total_ ? lacking : overfull).push_back(cell);
-        }
-        while (!lacking.empty()) { // The shares sum exactly, so there is always a donor.
-            std::uint32_t const cell = lacking.back();
-            std::uint32_t const donor = alias_[cell] = overfull.back();
-            lacking.pop_back();
-            own_share_[donor] -= total_ - own_share_[cell];
-            if (own_share_[donor] < total_) {
-                overfull.pop_back();
-                lacking.push_back(donor);
-            }
-        }
-    }
-
-    bool empty() const { return alias_.empty(); }
-
-    index draw(random_stream random) const {
-        index const cell = random.below(alias_.size());
-        return random.below(total_) < own_share_[cell] ? cell : alias_[cell];
-    }
-
-private:
-    std::uint64_t total_ = 0;
-    std::vector<std::uint64_t> own_share_;
-    std::vector<std::uint32_t> alias_;
-};
-
-/// Draws by weight, removing each one drawn.
-inline std::vector<std::uint32_t> draw_distinct(std::vector<std::uint64_t> const& weights, std::uint64_t draws,
-                                                random_stream random) {
-    fenwick_tree left(weights.data(), weights.size());
-    std::uint64_t total = std::accumulate(weights.begin(), weights.end(), std::uint64_t{0});
-    std::vector<std::uint32_t> drawn(draws);
-    for (std::uint32_t& chosen : drawn) {
-        chosen = static_cast<std::uint32_t>(left.find(random.below(total)));
-        total -= weights[chosen];
-        left.subtract(chosen, weights[chosen]);
-    }
-    return drawn;
-}
-
 class weighted_source final : public order_source {
 public:
-    weighted_source(order base, std::vector<std::uint64_t> weights, std::uint64_t draws,
-                    weighted_options const& options)
-        : order_source(draws), base_(std::move(base)), key_(digest_of("weighted", options.seed, options.epoch)) {
-        parameters_.add(key_).add(draws).add(options.replacement ? 1U : 0U);
+    weighted_source(order base, std::vector<std::uint64_t> weights, std::uint64_t draws, std::uint64_t key,
+                    bool replacement)
+        : order_source(draws), base_(std::move(base)), key_(key) {
+        parameters_.add(key_).add(draws).add(replacement ? 1U : 0U);
         for (std::uint64_t const weight : weights) parameters_.add(weight);
-        if (options.replacement)
+        if (replacement)
             independent_ = alias_table(std::move(weights));
         else
-            distinct_ = draw_distinct(weights, draws, random_stream(key_));
+            distinct_ = draw_distinct(std::move(weights), draws, random_stream(key_));
     }
 
     void gather(std::span<index> positions) const override {
@@ -112,30 +57,69 @@ private:
     std::vector<std::uint32_t> distinct_;
 };
 
-inline order draw_weighted(order const& base, std::vector<exact_weight> const& by_sample,
-                           weighted_options const& options) {
-    if (base.size() > max_weighted_samples)
-        fail<config_error>("weighted: ", base.size(), " samples are past the limit of ", max_weighted_samples,
+inline void check_weighted_limit(std::uint64_t samples) {
+    if (samples > max_weighted_samples)
+        fail<config_error>("weighted: ", samples, " samples are past the limit of ", max_weighted_samples,
                            "; use blend for weights of whole sources");
-    if (base.empty() && options.size.value_or(0) == 0) return base;
-    std::vector<exact_weight> by_position;
-    by_position.reserve(base.size());
-    for_each_block(base.source(), [&](std::span<index> block) {
-        for (index const sample : block) {
-            if (sample >= by_sample.size())
-                fail<data_error>("weighted: sample ", sample, " has no entry in weights, which has ", by_sample.size(),
-                                 "; give one for every sample");
-            by_position.push_back(by_sample[sample]);
-        }
-    });
-    std::vector<std::uint64_t> weights = scale_weights(by_position, 32, "weighted");
-    std::uint64_t const positive =
-        weights.size() - static_cast<std::uint64_t>(std::count(weights.begin(), weights.end(), 0U));
+}
+
+/// The rounded weight at each position of `base`.
+inline std::vector<std::uint64_t> weights_by_position(order const& base, compact_weights const& by_sample) {
+    std::vector<std::uint64_t> values(base.size());
+    fill(base, 0, values);
+    if (index const sample = highest_of(values); !values.empty() && sample >= by_sample.size())
+        fail<data_error>("weighted: sample ", sample, " has no entry in weights, which has ", by_sample.size(),
+                         "; give one for every sample");
+    weight_scale const scale(
+        values.size(), [&](std::size_t position) { return by_sample[values[position]]; }, weight_bits, "weighted");
+    for (std::uint64_t& sample_then_weight : values) sample_then_weight = scale(by_sample[sample_then_weight]);
+    return values;
+}
+
+/// How many of the draws fall to each phase of `base`: its share of the weights or, without replacement, what one round
+/// of draws over all phases takes from it.
+inline std::vector<std::uint64_t> draws_by_phase(order const& base, std::vector<std::uint64_t> const& weights,
+                                                 std::uint64_t draws, std::uint64_t key, bool replacement) {
+    std::span<index const> const changes = base.changes();
+    std::vector<std::uint64_t> shares(changes.size() + 1);
+    auto const share_at = [&](index position) -> std::uint64_t& {
+        return shares[static_cast<std::size_t>(std::ranges::upper_bound(changes, position) - changes.begin())];
+    };
+    if (!replacement) {
+        for (index const position : draw_distinct(weights, draws, random_stream(key))) ++share_at(position);
+        return shares;
+    }
+    for (index position = 0; position < weights.size(); ++position) share_at(position) += weights[position];
+    std::partial_sum(shares.begin(), shares.end(), shares.begin());
+    std::uint64_t const total = shares.back();
+    for (std::uint64_t& share : shares) share = static_cast<std::uint64_t>(uint128{share} * draws / total);
+    std::adjacent_difference(shares.begin(), shares.end(), shares.begin());
+    return shares;
+}
+
+inline order draw_weighted(order const& base, compact_weights const& by_sample, weighted_options const& options) {
+    check_weighted_limit(base.size());
+    if (base.empty() && options.size.value_or(0) == 0) return base.kept();
+    std::vector<std::uint64_t> weights = weights_by_position(base, by_sample);
+    std::uint64_t const positive = weights.size() - static_cast<std::uint64_t>(std::ranges::count(weights, 0U));
     std::uint64_t const draws = options.size.value_or(options.replacement ? base.size() : positive);
     if (!options.replacement && draws > positive)
         fail<config_error>("weighted: size is ", draws, " but only ", positive,
                            " samples have a positive weight; lower it, or draw with replacement");
-    return order_of<weighted_source>(base, std::move(weights), draws, options);
+    std::uint64_t const key = digest_of("weighted", options.seed, options.epoch);
+    if (!base.has_schedule())
+        return order_of<weighted_source>(base.kept(), std::move(weights), draws, key, options.replacement);
+
+    std::vector<std::uint64_t> const shares = draws_by_phase(base, weights, draws, key, options.replacement);
+    auto next_share = shares.begin();
+    auto const draw_phase = [&](order const& part, index first) {
+        auto const own = std::span(weights).subspan(first, part.size());
+        return order_of<weighted_source>(part, std::vector(own.begin(), own.end()), *next_share++,
+                                         digest_of(key, first), options.replacement);
+    };
+    return join_phases(base, draw_phase, adapted_in_1_0(base, [&](order const& whole) {
+                           return draw_weighted(whole, by_sample, options);
+                       }));
 }
 
 } // namespace detail
@@ -145,13 +129,17 @@ inline order draw_weighted(order const& base, std::vector<exact_weight> const& b
 template <std::ranges::input_range Weights>
     requires detail::weight_type<std::ranges::range_value_t<Weights>>
 auto weighted(Weights&& weights, weighted_options const& options = {}) {
-    std::vector<detail::exact_weight> exact;
-    if constexpr (std::ranges::sized_range<Weights>)
-        exact.reserve(static_cast<std::size_t>(std::ranges::size(weights)));
-    for (std::ranges::range_value_t<Weights> const weight : weights)
-        exact.push_back(detail::read_weight(weight, "weighted", exact.size()));
+    auto const copied = std::make_shared<detail::compact_weights>();
+    if constexpr (std::ranges::sized_range<Weights>) {
+        detail::check_weighted_limit(static_cast<std::uint64_t>(std::ranges::size(weights)));
+        copied->reserve(static_cast<std::size_t>(std::ranges::size(weights)));
+    }
+    for (std::ranges::range_value_t<Weights> const weight : weights) {
+        detail::check_weighted_limit(copied->size() + 1);
+        copied->push_back(detail::read_weight(weight, "weighted", copied->size()));
+    }
     return detail::pipe_from_order(
-        [exact = std::move(exact), options](order const& base) { return detail::draw_weighted(base, exact, options); });
+        [copied, options](order const& base) { return detail::draw_weighted(base, *copied, options); });
 }
 
 } // namespace dataparallel

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <dataparallel/order/detail/permutation.hpp>
+#include <dataparallel/order/detail/phases.hpp>
 #include <dataparallel/plan/cost.hpp>
 #include <dataparallel/plan/detail/length_rules.hpp>
+#include <dataparallel/plan/detail/plan_in_1_0.hpp>
 #include <dataparallel/plan/detail/window_cache.hpp>
 #include <dataparallel/plan/plan.hpp>
 
@@ -33,6 +35,15 @@ public:
         // A function has no digest, so what it says of some batches stands for it.
         for (std::uint64_t number = 0; number < std::min<std::uint64_t>(state.batches, 256); ++number)
             cost_digest_.add(cost_(state.batch(number)));
+        for (change_place const change : state.changes) {
+            if (change.batch >= state.batches) break;
+            std::uint64_t const step = state.step_of_batch(change.batch);
+            cuts_.push_back(step);
+            if (change.entry == 0 && change.batch == state.extent(step).first_batch) continue;
+            mixed_steps_.push_back(step);
+            cuts_.push_back(step + 1);
+        }
+        std::ranges::sort(cuts_);
     }
 
     std::uint64_t size() const override { return input_.state().list->size(); }
@@ -55,8 +66,12 @@ private:
     std::uint64_t before(std::uint64_t number) const {
         plan_state const& state = input_.state();
         if (number >= state.batches) return number; // A dropped tail stays as it is.
-        std::uint64_t const window = state.step_of_batch(number) / window_;
-        auto const regrouped = cache_.get(window, [&] { return regroup(window * window_); });
+        std::uint64_t const step = state.step_of_batch(number);
+        if (std::ranges::binary_search(mixed_steps_, step)) return number;
+        interval const phase = phase_at(cuts_, state.steps, step);
+        std::uint64_t const start = step - step % window_;
+        interval const window{std::max(phase.first, start), std::min(phase.end, start + window_)};
+        auto const regrouped = cache_.get(window.first, [&] { return regroup(window.first, window.size()); });
         return regrouped->first_batch + regrouped->batch_at[number - regrouped->first_batch];
     }
 
@@ -67,9 +82,8 @@ private:
         std::vector<std::shared_ptr<void const>> owners;
     };
 
-    std::shared_ptr<regrouping const> regroup(std::uint64_t first_step) const {
+    std::shared_ptr<regrouping const> regroup(std::uint64_t first_step, std::uint64_t steps) const {
         plan_state const& state = input_.state();
-        std::uint64_t const steps = std::min(window_, state.steps - first_step);
         auto result = std::make_shared<regrouping>();
         result->first_batch = state.extent(first_step).first_batch;
         result->batch_at.resize(state.extent(first_step + steps).first_batch - result->first_batch);
@@ -107,6 +121,9 @@ private:
     batch_cost cost_;
     std::uint64_t window_;
     digest cost_digest_;
+    /// The steps at which a change of weights ends a window, and those that hold one and so stay as they are.
+    std::vector<std::uint64_t> cuts_;
+    std::vector<std::uint64_t> mixed_steps_;
     window_cache<regrouping> cache_;
 };
 
@@ -115,7 +132,7 @@ private:
 /// `plan | balance(...)`: the same batches, regrouped so that those of a step cost about the same and ranks finish
 /// together. It depends on `batches_per_step`, never on the ranks.
 inline auto balance(balance_options options = {}) {
-    return detail::pipe_from_plan([options = std::move(options)](plan const& input) {
+    return detail::plan_adaptor([options = std::move(options)](plan const& input) {
         detail::require_rearrangeable(input, "balance");
         detail::require_cost(options.cost, "balance");
         detail::require_positive(options.window, "balance: window");
@@ -123,7 +140,9 @@ inline auto balance(balance_options options = {}) {
         state.list = std::make_shared<detail::balanced_batches>(input, options);
         state.balanced = true;
         state.options_digest = detail::digest_of(state.options_digest, "balance", options.window);
-        return plan(std::move(state));
+        for (detail::change_place const change : state.changes)
+            state.options_digest = detail::digest_of(state.options_digest, change.batch, change.entry);
+        return state;
     });
 }
 

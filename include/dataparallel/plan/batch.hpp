@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/order/order.hpp>
+#include <dataparallel/plan/detail/plan_in_1_0.hpp>
 #include <dataparallel/plan/plan.hpp>
 
 #include <algorithm>
@@ -54,7 +55,8 @@ private:
     std::uint64_t batch_size_;
 };
 
-inline plan plan_fixed(order const& samples, std::optional<column> const& lengths, batch_options const& options) {
+inline plan plan_fixed(order const& given, std::optional<column> const& lengths, batch_options const& options) {
+    order const samples = given.kept();
     std::uint64_t const size = require_positive(options.size, "batch: size");
     lane_shape const shape = samples.source().lanes();
     column const kept = lengths.value_or(column()).owned("lengths");
@@ -74,6 +76,11 @@ inline plan plan_fixed(order const& samples, std::optional<column> const& length
         fail<config_error>("batch: size is ", size, " and batches_per_step is ", width, ", but the order has runs of ",
                            shape.run, " in ", shape.lanes,
                            " lanes; make them equal, or ranks read each other's blocks");
+    for (index const change : samples.changes()) state.changes.push_back({change / size, change % size});
+    if (samples.has_schedule() && samples.source_in_1_0())
+        state.in_1_0 = std::make_shared<plan_in_1_0>([before = order(samples.source_in_1_0()),
+                                                      known = lengths ? std::optional(kept) : std::nullopt,
+                                                      options] { return plan_fixed(before, known, options); });
     return plan(std::move(state));
 }
 

@@ -28,7 +28,7 @@ struct bucket_options {
     /// Samples with a length outside [min_length, max_length] are skipped and counted.
     count min_length = 0;
     count max_length = no_limit;
-    /// Plan this many consecutive positions at a time. The plan then holds the order and the lengths.
+    /// Plan this many consecutive positions at a time. The plan then keeps the order and the lengths.
     count window = no_limit;
     /// A key for each sample; no batch mixes keys.
     std::optional<column> groups{};
@@ -106,12 +106,14 @@ inline std::shared_ptr<batch_list const> bucket_window(order const& samples, col
 /// `order | bucket(lengths, ...)`: padded batches of like lengths under a token budget, in a shuffled sequence.
 inline auto bucket(column lengths, bucket_options const& options) {
     return detail::pipe_from_order([lengths = std::move(lengths), options](order const& samples) {
-        detail::length_rules const rules("bucket", options);
+        detail::length_rules rules("bucket", options);
+        rules.groups = detail::kept_for(rules.groups, samples, options.window);
+        column const kept = detail::kept_for(lengths, samples, options.window);
         std::uint64_t const buckets = detail::require_positive(options.buckets, "bucket: buckets");
         detail::plan_state state = rules.new_plan(batch_layout::padded);
         state.options_digest = detail::digest_of(state.options_digest, buckets);
         return detail::plan_by_window(samples, std::move(state), options, rules.who, [=](order const& window) {
-            return detail::bucket_window(window, lengths, rules, buckets);
+            return detail::bucket_window(window, kept, rules, buckets);
         });
     });
 }

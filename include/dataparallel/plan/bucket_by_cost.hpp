@@ -28,7 +28,7 @@ struct bucket_by_cost_options {
     dataparallel::tail tail = dataparallel::tail::keep;
     /// `error` or `skip`.
     dataparallel::oversize oversize = dataparallel::oversize::error;
-    /// Plan this many consecutive positions at a time. The plan then holds the order, the lengths and the cost.
+    /// Plan this many consecutive positions at a time. The plan then keeps the order, the lengths and the cost.
     count window = no_limit;
     /// A key for each sample; no batch mixes keys.
     std::optional<column> groups{};
@@ -136,12 +136,17 @@ inline auto bucket_by_cost(std::vector<column> lengths, padded_cost cost, bucket
         if (options.oversize != oversize::error && options.oversize != oversize::skip)
             detail::fail<config_error>("bucket_by_cost: a sample with several lengths cannot be truncated or split; "
                                        "set oversize to error or skip");
+        std::vector<column> kept = lengths;
+        for (column& values : kept) values = detail::kept_for(values, samples, options.window);
+        bucket_by_cost_options own = options;
+        if (own.groups) own.groups = detail::kept_for(*own.groups, samples, options.window);
         detail::plan_state state;
+        state.context.has_lengths = true;
         state.options_digest =
             detail::digest_of(options.max_cost, options.max_samples, lengths.size(),
                               static_cast<std::uint64_t>(options.oversize), options.groups ? 1U : 0U);
         return detail::plan_by_window(samples, std::move(state), options, "bucket_by_cost", [=](order const& window) {
-            return detail::cost_window(window, lengths, cost, options);
+            return detail::cost_window(window, kept, cost, own);
         });
     });
 }

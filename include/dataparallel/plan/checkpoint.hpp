@@ -2,6 +2,7 @@
 
 #include <dataparallel/core/detail/digest.hpp>
 #include <dataparallel/plan/deal.hpp>
+#include <dataparallel/plan/detail/plan_in_1_0.hpp>
 #include <dataparallel/plan/plan.hpp>
 
 #include <cstdint>
@@ -36,29 +37,30 @@ struct resume_options {
     std::string data_identity{};
 };
 
-/// Resuming and skipping steps do not change which plan this is, so the checkpoint suits the plan without them too.
-[[nodiscard]] inline checkpoint make_checkpoint(plan const& epoch_plan, checkpoint_options const& options) {
-    detail::plan_state const& state = epoch_plan.state();
+namespace detail {
+
+inline checkpoint checkpoint_of(plan_state const& state, checkpoint_options const& options) {
     if (options.step > state.steps)
-        detail::fail<config_error>("make_checkpoint: step is ", options.step, " but the epoch has ", state.steps,
-                                   " steps; count the steps of this epoch alone");
-    detail::input_digests const input = state.list->digests();
+        fail<config_error>("make_checkpoint: step is ", options.step, " but the epoch has ", state.steps,
+                           " steps; count the steps of this epoch alone");
+    input_digests const input = state.list->digests();
     return {options.epoch,
             options.step,
             input.size,
             input.order,
             input.lengths,
             state.options_digest,
-            detail::digest_of(options.data_identity)};
+            digest_of(options.data_identity)};
 }
 
-[[nodiscard]] inline checkpoint make_checkpoint(dealt_view const& mine, checkpoint_options const& options) {
-    return make_checkpoint(mine.whole(), options);
+inline bool is_of_plan(checkpoint const& saved, plan_state const& state) {
+    input_digests const input = state.list->digests();
+    return saved.size == input.size && saved.order_digest == input.order && saved.lengths_digest == input.lengths &&
+           saved.options_digest == state.options_digest;
 }
 
-namespace detail {
-
-inline void require_same_plan(checkpoint const& saved, checkpoint const& now) {
+inline void require_same_plan(checkpoint const& saved, plan_state const& state, std::string const& data_identity) {
+    checkpoint const now = checkpoint_of(state, {.data_identity = data_identity});
     std::string changes;
     auto const note = [&changes](std::string const& change) { changes += (changes.empty() ? "" : "; ") + change; };
     bool const same_options = saved.options_digest == now.options_digest;
@@ -72,20 +74,46 @@ inline void require_same_plan(checkpoint const& saved, checkpoint const& now) {
     if (saved.data_digest != now.data_digest) note("the identity of the data changed");
     if (!changes.empty())
         fail<checkpoint_error>("resume: the checkpoint is of another plan: ", changes,
-                               ". Make the plan as it was; to change it in mid-epoch, plan anew from remaining()");
+                               ". Make the plan as it was; to change it in mid-epoch, plan anew from remaining()",
+                               !state.changes.empty() && !state.in_1_0
+                                   ? ". If release 1.0 wrote the checkpoint, set the blend's keep_schedule to false"
+                                   : "");
+    if (saved.step > state.steps)
+        fail<checkpoint_error>("resume: the checkpoint is at step ", saved.step, " but the epoch has ", state.steps,
+                               " steps");
 }
 
 } // namespace detail
 
+/// Resuming and skipping steps do not change which plan this is, so the checkpoint suits the plan without them too.
+[[nodiscard]] inline checkpoint make_checkpoint(plan const& epoch_plan, checkpoint_options const& options) {
+    // A program may train on `plan | resume(at)` and pass `plan` here. If the resume turned to the plan of release 1.0,
+    // the steps after it are that plan's.
+    if (auto const& before = epoch_plan.state().in_1_0; before && epoch_plan.start() == 0)
+        if (options.step >= before->resumed()->step.load() && options.epoch == before->resumed()->epoch.load())
+            if (plan const* const running = detail::find_in_1_0(epoch_plan.state()))
+                return detail::checkpoint_of(running->state(), options);
+    return detail::checkpoint_of(epoch_plan.state(), options);
+}
+
+[[nodiscard]] inline checkpoint make_checkpoint(dealt_view const& mine, checkpoint_options const& options) {
+    return detail::checkpoint_of(mine.whole().state(), options);
+}
+
 /// `plan | resume(at)`: the steps that are not done, with their numbers. It takes constant time, but for reading an
 /// order of the user's own once. Throws `checkpoint_error`, saying what changed, if `at` is of another plan.
+/// If release 1.0 planned a blend with changes of weights otherwise, its checkpoints go on with its plan.
 inline auto resume(checkpoint const& at, resume_options options = {}) {
     return detail::pipe_from_plan([at, options = std::move(options)](plan const& whole) {
-        detail::require_same_plan(at, make_checkpoint(whole, {.data_identity = options.data_identity}));
-        if (at.step > whole.state().steps)
-            detail::fail<checkpoint_error>("resume: the checkpoint is at step ", at.step, " but the epoch has ",
-                                           whole.state().steps, " steps");
-        return plan(whole, at.step);
+        plan const* const before = detail::is_of_plan(at, whole.state()) ? nullptr : detail::find_in_1_0(whole.state());
+        bool const is_of_1_0 = before != nullptr && detail::is_of_plan(at, before->state());
+        plan const& saved = is_of_1_0 ? *before : whole;
+        detail::require_same_plan(at, saved.state(), options.data_identity);
+        if (auto const& other = whole.state().in_1_0) {
+            other->resumed()->epoch = at.epoch;
+            other->resumed()->step = is_of_1_0 ? at.step : no_limit.value();
+        }
+        return plan(saved, at.step);
     });
 }
 

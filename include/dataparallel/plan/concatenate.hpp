@@ -42,6 +42,18 @@ public:
     bool is_identity() const override { return true; }
     std::uint64_t digest() const override { return digest_of(parameters_.value(), documents_.source().digest()); }
 
+    order const& documents() const { return documents_; }
+
+    /// The rows that the documents' changes of weights fall in are a phase of their own.
+    std::vector<index> changes() const {
+        std::vector<index> rows;
+        for (index const change : documents_.changes()) {
+            rows.push_back((starts_[change] - std::min(starts_[change], overlap_)) / length_);
+            rows.push_back(ceil_div(starts_[change], length_));
+        }
+        return rows;
+    }
+
     std::uint64_t tokens_in(index row) const { return std::min(length_ + overlap_, starts_.back() - row * length_); }
 
     std::uint64_t dropped_tokens() const {
@@ -81,7 +93,8 @@ private:
 class token_rows : public order {
 public:
     /// For the library's own use.
-    explicit token_rows(std::shared_ptr<detail::row_source const> const& rows) : order(rows), rows_(rows) {}
+    explicit token_rows(std::shared_ptr<detail::row_source const> const& rows)
+        : order(rows, {rows->changes(), rows->documents().is_as_in_1_0() ? rows : nullptr}), rows_(rows) {}
 
     /// The stretches of documents that make up a row, in sequence.
     std::vector<piece> pieces(index row) const {
@@ -120,7 +133,7 @@ inline auto concatenate(column lengths, concatenate_options const& options) {
             for (std::uint64_t const length : block)
                 starts.push_back(detail::checked_add(starts.back(), length, "concatenate: the sum of the lengths"));
         });
-        return token_rows(std::make_shared<detail::row_source>(documents, std::move(starts), options));
+        return token_rows(std::make_shared<detail::row_source>(documents.kept(), std::move(starts), options));
     });
 }
 

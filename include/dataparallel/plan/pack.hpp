@@ -30,7 +30,7 @@ struct pack_options {
     /// Samples with a length outside [min_length, max_length] are skipped and counted.
     count min_length = 0;
     count max_length = no_limit;
-    /// Plan this many consecutive positions at a time. The plan then holds the order and the lengths.
+    /// Plan this many consecutive positions at a time. The plan then keeps the order and the lengths.
     count window = no_limit;
     /// A key for each sample; no batch mixes keys.
     std::optional<column> groups{};
@@ -88,9 +88,11 @@ inline std::shared_ptr<batch_list const> pack_window(order const& samples, colum
 /// It never makes more batches than best-fit decreasing would.
 inline auto pack(column lengths, pack_options const& options) {
     return detail::pipe_from_order([lengths = std::move(lengths), options](order const& samples) {
-        detail::length_rules const rules("pack", options);
+        detail::length_rules rules("pack", options);
+        rules.groups = detail::kept_for(rules.groups, samples, options.window);
+        column const kept = detail::kept_for(lengths, samples, options.window);
         return detail::plan_by_window(samples, rules.new_plan(batch_layout::packed), options, rules.who,
-                                      [=](order const& window) { return detail::pack_window(window, lengths, rules); });
+                                      [=](order const& window) { return detail::pack_window(window, kept, rules); });
     });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/plan/detail/plan_in_1_0.hpp>
 #include <dataparallel/plan/plan.hpp>
 
 #include <utility>
@@ -9,17 +10,19 @@ namespace dataparallel {
 /// `plan | mask_prompts(prompts)`: the same batches, in which the first `prompts[sample]` tokens of each sample carry
 /// no loss. Counts of targets and collated labels follow it. A container or a span is copied; any other view is held.
 inline auto mask_prompts(column prompts) {
-    return detail::pipe_from_plan([prompts = std::move(prompts)](plan const& input) {
-        detail::plan_state state = input.state();
-        if (!state.context.has_lengths)
+    return detail::pipe_from_plan([prompts = std::move(prompts)](plan const& given) {
+        if (!given.state().context.has_lengths)
             detail::fail<config_error>("mask_prompts: the plan has no lengths; use batch(lengths, options)");
-        state.context.has_prompts = true;
-        state.context.prompts = prompts.owned("prompts");
-        if (state.index_limit > prompts.size()) // Now on every rank, rather than later on one.
-            detail::for_each_batch(input, [&prompts](batch_view const& batch) {
-                for (index const sample : batch) prompts.at(sample, "prompts");
-            });
-        return plan(std::move(state), input.start());
+        return detail::adapt_plan(given, [owned = prompts.owned("prompts")](plan const& input) {
+            detail::plan_state state = input.state();
+            state.context.has_prompts = true;
+            state.context.prompts = owned;
+            if (state.index_limit > owned.size()) // Now on every rank, rather than later on one.
+                detail::for_each_batch(input, [&owned](batch_view const& batch) {
+                    for (index const sample : batch) owned.at(sample, "prompts");
+                });
+            return state;
+        });
     });
 }
 

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <dataparallel/plan/detail/plan_in_1_0.hpp>
 #include <dataparallel/plan/plan.hpp>
 
-#include <utility>
+#include <algorithm>
 
 namespace dataparallel {
 
@@ -18,7 +19,7 @@ struct ramp_options {
 
 /// `plan | ramp(...)`: the same batches in the same sequence, in steps that start small and grow.
 inline auto ramp(ramp_options const& options) {
-    return detail::pipe_from_plan([options](plan const& input) {
+    return detail::plan_adaptor([options](plan const& input) {
         detail::require_rearrangeable(input, "ramp");
         detail::plan_state state = input.state();
         std::uint64_t const full = state.stages.back().width;
@@ -44,7 +45,7 @@ inline auto ramp(ramp_options const& options) {
         state.ramped = true;
         state.options_digest =
             detail::digest_of(state.options_digest, "ramp", start, increment, every, options.steps_before);
-        return plan(std::move(state));
+        return state;
     });
 }
 

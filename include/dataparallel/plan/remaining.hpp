@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <ranges>
 #include <span>
 #include <utility>
@@ -80,12 +81,18 @@ inline order remaining_runs(plan const& rest, order const& base) {
     batch_list const& list = *rest.state().list;
     std::vector<stretches_source::stretch> stretches;
     std::uint64_t size = 0;
+    std::span<change_place const> ahead = rest.state().changes;
+    std::vector<index> changes;
     for_each_batch_run(rest, [&](std::uint64_t first, std::uint64_t end, bool is_left) {
         if (!is_left || first == end) return;
+        for (; !ahead.empty() && ahead[0].batch < end; ahead = ahead.subspan(1))
+            changes.push_back(
+                size + (ahead[0].batch < first ? 0 : list.samples(first, ahead[0].batch - first) + ahead[0].entry));
         stretches.push_back({size, list.locate(first).first});
         size += list.samples(first, end - first);
     });
-    return order_of<stretches_source>(base, std::move(stretches), size);
+    auto const left = std::make_shared<stretches_source>(base, std::move(stretches), size);
+    return {left, {std::move(changes), left}};
 }
 
 template <class Visit>
@@ -128,8 +135,12 @@ inline std::map<index, std::uint64_t> copies_of_split_samples(plan const& rest, 
     std::map<index, std::uint64_t> copies;
     if (state.list->lost().split_samples != 0) copies = detail::copies_of_split_samples(rest, options.partly_done);
     std::vector<index> samples;
+    std::span<detail::change_place const> ahead = state.changes;
+    std::vector<index> changes;
     detail::for_each_batch_run(rest, [&](std::uint64_t first, std::uint64_t end, bool is_left) {
         for (; is_left && first < end; ++first) {
+            for (; !ahead.empty() && ahead[0].batch <= first; ahead = ahead.subspan(1))
+                changes.push_back(samples.size() + (ahead[0].batch < first ? 0 : ahead[0].entry));
             for (index const sample : state.batch(first)) {
                 if (auto const split = copies.find(sample); split != copies.end()) {
                     if (split->second == 0) continue;
@@ -139,7 +150,8 @@ inline std::map<index, std::uint64_t> copies_of_split_samples(plan const& rest, 
             }
         }
     });
-    return {std::move(samples)};
+    auto const left = std::make_shared<detail::listed_source>(column(std::move(samples)));
+    return {left, {std::move(changes), left}};
 }
 
 } // namespace dataparallel

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/plan/detail/plan_in_1_0.hpp>
 #include <dataparallel/plan/plan.hpp>
 
 #include <algorithm>
@@ -18,7 +19,7 @@ struct skip_steps_options {
 /// `plan | skip_steps(...)`: the plan without some steps, as after a loss spike. The others keep their numbers, the
 /// stats count what is lost, and checkpoints from before still resume.
 inline auto skip_steps(skip_steps_options const& options) {
-    return detail::pipe_from_plan([options](plan const& input) {
+    return detail::plan_adaptor([options](plan const& input) {
         detail::plan_state state = input.state();
         if (options.first >= state.steps)
             detail::fail<config_error>("skip_steps: first is ", options.first, " but the epoch has ", state.steps,
@@ -36,7 +37,7 @@ inline auto skip_steps(skip_steps_options const& options) {
         for (detail::step_range const& other : state.skipped)
             if (other.first > gap.end) gaps.push_back(other);
         state.skipped = std::move(gaps);
-        return plan(std::move(state), input.start());
+        return state;
     });
 }
 

@@ -54,14 +54,15 @@ public:
         }
     }
 
-    /// The first position of the last phase at which a source is asked for more than `sizes[source]` draws.
-    /// No earlier phase may have one.
+    std::uint64_t draws_of(std::size_t source) const { return drawn_[source]; }
+
+    /// The first position at which a source is asked for more than `sizes[source]` draws.
     std::optional<index> first_overdraw(std::span<std::uint64_t const> sizes) const {
         auto const fit = [sizes](std::vector<std::uint64_t> const& draws) {
             return std::ranges::equal(draws, sizes, std::less_equal());
         };
         if (fit(drawn_)) return std::nullopt;
-        if (stretches_.empty()) return cycle_.first_overdraw(sizes);
+        if (stretches_.empty() || !fit(stretches_.front().before)) return cycle_.first_overdraw(sizes);
         auto last = stretches_.end() - 1;
         index end = size_;
         for (; !fit(last->before); --last) end = last->start;

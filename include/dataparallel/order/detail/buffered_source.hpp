@@ -21,7 +21,7 @@ class buffered_source : public order_source {
 public:
     using order_source::order_source;
 
-    buffered_source const* buffered() const final { return this; }
+    buffered_source const* buffered() const override { return this; }
 
     /// Appends the buffers that `positions` draw from. A buffer is named by an interval as long as it has samples.
     virtual void find_buffers(interval positions, std::vector<interval>& buffers) const = 0;

@@ -6,6 +6,7 @@
 #include <dataparallel/order/detail/feistel.hpp>
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -226,9 +227,12 @@ inline feistel_kernel avx512_kernel() { return nullptr; }
 #endif
 
 inline feistel_kernel fastest_kernel() {
-    static feistel_kernel const chosen = avx512_kernel() ? avx512_kernel()
-                                         : avx2_kernel() ? avx2_kernel()
-                                                         : permute_plain;
+    // A static with a guard would stay locked in a child that is forked while another thread initialises it.
+    static constinit std::atomic<feistel_kernel> known = nullptr;
+    feistel_kernel chosen = known.load(std::memory_order_relaxed);
+    if (chosen != nullptr) return chosen;
+    chosen = avx512_kernel() ? avx512_kernel() : avx2_kernel() ? avx2_kernel() : permute_plain;
+    known.store(chosen, std::memory_order_relaxed);
     return chosen;
 }
 

@@ -4,22 +4,19 @@
 #include <dataparallel/core/detail/digest.hpp>
 #include <dataparallel/order/column.hpp>
 
-#include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <span>
+#include <string_view>
 #include <utility>
 
 namespace dataparallel::detail {
 
 /// Positions must fit an iterator's difference.
 inline constexpr std::uint64_t max_order_size = std::numeric_limits<std::int64_t>::max();
-
-/// Values that bulk loops take at a time: enough to hide a virtual call, few enough for the first-level cache.
-inline constexpr std::size_t block_values = 512;
 
 /// An order that interleaves `lanes` lanes, `run` positions at a time. Planners check their options against it.
 struct lane_shape {
@@ -72,17 +69,12 @@ public:
     /// Null unless the order draws from a few blocks at a time, which a loader then reads whole.
     virtual buffered_source const* buffered() const { return nullptr; }
 
+    /// Null unless it refers to a named container.
+    virtual std::shared_ptr<order_source const> copy_if_borrowed() const { return nullptr; }
+
 private:
     std::uint64_t size_;
 };
-
-/// Calls `visit(first, buffer)` for consecutive blocks of `size` positions.
-template <class Visit>
-void for_each_block(std::uint64_t size, Visit&& visit) {
-    std::array<index, block_values> buffer{};
-    for (index first = 0; first < size; first += block_values)
-        visit(first, std::span<index>(buffer.data(), std::min<std::uint64_t>(block_values, size - first)));
-}
 
 /// Calls `visit` with consecutive blocks of `source`, which it may overwrite.
 template <class Visit>
@@ -135,6 +127,11 @@ public:
     void fill(index first, std::span<index> out) const override { values_.fill(first, out, "order"); }
 
     std::uint64_t digest() const override { return digest_.of(values_, "order"); }
+
+    std::shared_ptr<order_source const> copy_if_borrowed() const override {
+        column const copy = values_.kept();
+        return copy.shares_values_with(values_) ? nullptr : std::make_shared<listed_source>(copy);
+    }
 
 private:
     column values_;

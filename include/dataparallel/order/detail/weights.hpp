@@ -50,27 +50,39 @@ inline exact_weight read_weight(exact_weight value, std::string_view /*who*/, st
 }
 
 /// The one rounding of weights: all are scaled by the power of two that gives the largest `bits` bits, and rounded to
-/// the nearest integer, halves up. A positive weight is at least 1. Throws if none is positive.
+/// the nearest integer, halves up. A positive weight is at least 1.
+class weight_scale {
+public:
+    /// `weight_at(k)` is the `exact_weight` of each of `size` weights. Throws if none is positive.
+    template <class WeightAt>
+    weight_scale(std::size_t size, WeightAt const& weight_at, int bits, std::string_view who) {
+        constexpr int none = std::numeric_limits<int>::min();
+        int top = none;
+        for (std::size_t k = 0; k < size; ++k)
+            if (auto const [mantissa, exponent] = weight_at(k); mantissa != 0)
+                top = std::max(top, static_cast<int>(std::bit_width(mantissa)) + exponent);
+        if (top == none) fail<config_error>(who, ": all ", size, " weights are 0; make at least one positive");
+        shift_ = bits - top;
+    }
+
+    std::uint64_t operator()(exact_weight weight) const {
+        int const shift = weight.exponent + shift_;
+        if (weight.mantissa == 0 || shift < -64) return weight.mantissa != 0 ? 1 : 0;
+        if (shift >= 0) return weight.mantissa << shift;
+        std::uint64_t const halves = weight.mantissa >> (-shift - 1);
+        return std::max<std::uint64_t>(1, halves - halves / 2);
+    }
+
+private:
+    int shift_ = 0;
+};
+
 template <class Weights>
 std::vector<std::uint64_t> scale_weights(Weights const& weights, int bits, std::string_view who) {
-    constexpr int none = std::numeric_limits<int>::min();
-    int top = none;
-    for (std::size_t k = 0; k < weights.size(); ++k)
-        if (auto const [mantissa, exponent] = read_weight(weights[k], who, k); mantissa != 0)
-            top = std::max(top, static_cast<int>(std::bit_width(mantissa)) + exponent);
-    if (top == none) fail<config_error>(who, ": all ", weights.size(), " weights are 0; make at least one positive");
-    std::vector<std::uint64_t> scaled;
-    scaled.reserve(weights.size());
-    for (std::size_t k = 0; k < weights.size(); ++k) {
-        auto const [mantissa, exponent] = read_weight(weights[k], who, k);
-        int const shift = exponent - top + bits;
-        if (mantissa == 0 || shift < -64)
-            scaled.push_back(mantissa != 0 ? 1 : 0);
-        else if (shift >= 0)
-            scaled.push_back(mantissa << shift);
-        else
-            scaled.push_back(std::max<std::uint64_t>(1, (mantissa >> (-shift - 1)) - (mantissa >> (-shift - 1)) / 2));
-    }
+    auto const weight_at = [&](std::size_t k) { return read_weight(weights[k], who, k); };
+    weight_scale const scale(weights.size(), weight_at, bits, who);
+    std::vector<std::uint64_t> scaled(weights.size());
+    for (std::size_t k = 0; k < scaled.size(); ++k) scaled[k] = scale(weight_at(k));
     return scaled;
 }
 

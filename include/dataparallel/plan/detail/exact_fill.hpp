@@ -45,7 +45,8 @@ private:
             pieces_ += left_[kind];
             tokens_ += uint128{length(kind)} * left_[kind];
         }
-        if (how == mode::mixed) by_count_ = fenwick_tree(left_.data() + 1, end_ - 1);
+        if (how == mode::mixed)
+            by_count_ = fenwick_tree(std::vector<std::uint64_t>(left_.begin() + 1, left_.end() - 1));
         std::iota(shorter_.begin(), shorter_.end(), 1U);
         std::iota(longer_.begin(), longer_.end(), ~0U);
     }

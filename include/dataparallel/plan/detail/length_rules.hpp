@@ -68,6 +68,7 @@ struct length_rules {
     plan_state new_plan(batch_layout layout) const {
         plan_state state;
         state.context.layout = layout;
+        state.context.has_lengths = true;
         state.context.multiple_of = multiple_of;
         state.max_tokens = max_tokens;
         state.options_digest =

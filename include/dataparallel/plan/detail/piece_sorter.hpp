@@ -62,6 +62,17 @@ private:
         return std::rotl((hash ^ value) * golden_gamma, 29);
     }
 
+    static std::uint64_t hash_after(std::uint64_t hash, std::span<index const> samples) {
+        for (index const sample : samples) hash = add_to_hash(hash, sample);
+        return hash;
+    }
+
+    /// Other samples than were counted would overrun the slots of their classes.
+    void require_unchanged(index first, std::span<index const> samples) const {
+        if (hash_after(samples_hashes_[first / block_values], samples) != samples_hashes_[first / block_values + 1])
+            fail<data_error>(rules_.who, ": the order changed between two reads; make it depend on the position alone");
+    }
+
     std::size_t block_size(index first) const { return std::min<std::uint64_t>(block_values, source_.size() - first); }
 
     void read_samples(index first, std::span<index> samples) const {
@@ -82,7 +93,10 @@ private:
         for (index first = 0; first < source_.size(); first += block_values) {
             std::span<index> const samples(samples_.data(), block_size(first));
             std::span<std::uint64_t> const lengths(block_lengths_.data(), samples.size());
-            if (!ascending_) read_samples(first, samples);
+            if (!ascending_) {
+                read_samples(first, samples);
+                samples_hashes_.push_back(hash_after(samples_hashes_.back(), samples));
+            }
             highest_sample_ = ascending_ ? source_.size() - 1 : std::max(highest_sample_, highest_of(samples));
             read_lengths(first, samples, lengths);
             std::uint64_t const longest = highest_of(lengths);
@@ -160,8 +174,7 @@ private:
                 for (std::size_t k = 0; k < lengths.size(); ++k) lengths[k] = copy[first + k];
             else
                 read_lengths(first, samples, lengths);
-            if (!ascending_)
-                for (index const sample : samples) samples_hash_ = add_to_hash(samples_hash_, sample);
+            if (!ascending_ && (!whole || copy_.as<std::uint16_t>() == nullptr)) require_unchanged(first, samples);
             if (!whole)
                 place_pieces(samples, lengths, queue);
             else if (ascending_)
@@ -169,7 +182,7 @@ private:
             else
                 place_whole(lengths, queue.slots.pairs(), [samples](std::size_t k) { return samples[k]; });
         }
-        queue.digests = {source_.size(), source_.digest(), digest_of(samples_hash_, lengths_hash_)};
+        queue.digests = {source_.size(), source_.digest(), digest_of(samples_hashes_.back(), lengths_hash_)};
         return queue;
     }
 
@@ -245,7 +258,8 @@ private:
     std::uint64_t pieces_ = 0;
     std::uint64_t longest_ = 0;
     index highest_sample_ = 0;
-    std::uint64_t samples_hash_ = golden_gamma;
+    /// Before each block, and after the last.
+    std::vector<std::uint64_t> samples_hashes_{golden_gamma};
     std::uint64_t lengths_hash_ = golden_gamma;
     losses lost_;
     block_buffer samples_{};

@@ -35,6 +35,14 @@ struct step_extent {
     std::uint64_t width = 1;
 };
 
+/// Where the weights of a blend change: before this entry of this batch.
+struct change_place {
+    std::uint64_t batch = 0;
+    std::uint64_t entry = 0;
+};
+
+class plan_in_1_0;
+
 /// A list of batches and its division into steps. Adaptors copy and change it; a `plan` never does.
 /// Set its fields one by one: after a braced list, g++ 12 warns users that some may be uninitialised.
 struct plan_state {
@@ -56,6 +64,10 @@ struct plan_state {
     std::vector<stage> stages = std::vector<stage>(1);
     /// Ascending and apart.
     std::vector<step_range> skipped{};
+    /// Ascending. Nothing may move a sample across one.
+    std::vector<change_place> changes{};
+    /// Null unless the order has a schedule.
+    std::shared_ptr<plan_in_1_0 const> in_1_0{};
 
     // Set by `count_steps`. The counts include skipped steps and leave out a dropped tail.
     std::uint64_t steps = 0;

@@ -48,15 +48,30 @@ struct chunk_entry {
     std::uint64_t has_offsets = 0;
 };
 
-static_assert(sizeof(header) == 40 && sizeof(summary) == 120 && sizeof(stage) == 24 && sizeof(chunk_entry) == 56,
+/// How a file gives the plan of release 1.0.
+enum class form_in_1_0 : std::uint64_t { none, without_changes, nested };
+
+/// Under `schedule_flag` it ends at the trailer. Before it lie the changes, and before those a nested plan, if any.
+/// Release 1.0 reads none of them, and opens the rest.
+struct schedule_entry {
+    std::uint64_t changes = 0;
+    form_in_1_0 in_1_0 = form_in_1_0::none;
+    std::uint64_t nested_size = 0;
+    /// Of the changes and the fields above.
+    std::uint64_t checksum = 0;
+};
+
+static_assert(sizeof(schedule_entry) == 32 && sizeof(change_place) == 16 && sizeof(header) == 40 &&
+                  sizeof(summary) == 120 && sizeof(stage) == 24 && sizeof(chunk_entry) == 56,
               "these structs are a released format");
 
-/// The flags of the summary, from bit 0 on. The two bits after them say that the layout is packed and that there are
-/// lengths.
+/// The flags of the summary, from bit 0 on. The bits after them say that the layout is packed, that there are lengths,
+/// and that there is a `schedule_entry`.
 inline constexpr std::array state_flags{&plan_state::width_is_set, &plan_state::drops_tail,
                                         &plan_state::last_batch_is_short, &plan_state::balanced, &plan_state::ramped};
 inline constexpr std::uint64_t packed_flag = 1U << state_flags.size();
 inline constexpr std::uint64_t lengths_flag = packed_flag << 1;
+inline constexpr std::uint64_t schedule_flag = packed_flag << 2;
 
 /// Where the parts of a chunk lie, from its start.
 struct chunk_layout {

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <dataparallel/plan/detail/length_rules.hpp>
+#include <dataparallel/plan/detail/plan_in_1_0.hpp>
 #include <dataparallel/plan/detail/stored_format.hpp>
 
 #include <algorithm>
 #include <atomic>
+#include <cstddef>
 #include <cstring>
 #include <memory>
 #include <string>
@@ -32,6 +34,7 @@ public:
             state.*state_flags[bit] = (facts.flags >> bit & 1) != 0;
         state.stages = list->read_stages();
         list->require(!state.last_batch_is_short || facts.batches != 0, "its summary is impossible");
+        if ((facts.flags & schedule_flag) != 0) list->read_schedule(state);
         return state;
     }
 
@@ -110,6 +113,28 @@ private:
             stages.push_back(next);
         }
         return stages;
+    }
+
+    void read_schedule(plan_state& state) const {
+        require(trailer_offset_ >= sizeof(header) + sizeof(schedule_entry), "its schedule is impossible");
+        std::uint64_t const end = trailer_offset_ - sizeof(schedule_entry);
+        auto const entry = read<schedule_entry>(end);
+        require(entry.nested_size % 8 == 0 && end % 8 == 0 &&
+                    uint128{entry.changes} * sizeof(change_place) + entry.nested_size <= end - sizeof(header),
+                "its schedule is impossible");
+        std::uint64_t const first = end - entry.changes * sizeof(change_place);
+        require(checksum_of(bytes_.subspan(first, end - first + offsetof(schedule_entry, checksum))) == entry.checksum,
+                "the checksum of its schedule does not match");
+        if (entry.in_1_0 == form_in_1_0::without_changes)
+            state.in_1_0 = std::make_shared<plan_in_1_0>([state] { return plan(state); });
+        if (entry.in_1_0 == form_in_1_0::nested)
+            state.in_1_0 = std::make_shared<plan_in_1_0>(
+                [owner = owner_, nested = bytes_.subspan(first - entry.nested_size, entry.nested_size), name = name_] {
+                    return plan(open(owner, nested, name));
+                });
+        for (std::uint64_t at = first; at < end; at += sizeof(change_place))
+            state.changes.push_back(read<change_place>(at));
+        require(std::ranges::is_sorted(state.changes, {}, &change_place::batch), "its schedule is impossible");
     }
 
     chunk_layout layout_of(chunk_entry const& entry, std::uint64_t batches) const {

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <dataparallel/os/file.hpp>
+#include <dataparallel/plan/checkpoint.hpp>
 #include <dataparallel/plan/detail/length_rules.hpp>
 #include <dataparallel/plan/detail/stored_format.hpp>
 
 #include <algorithm>
+#include <cstddef>
 #include <cstring>
 #include <span>
 #include <vector>
@@ -60,10 +62,27 @@ inline summary summarise(plan_state const& state) {
             state.options_digest,      state.list->digests(), state.list->lost()};
 }
 
-/// Reads the plan once, a chunk at a time.
-inline void write(plan_state const& state, os::file const& out) {
+inline std::uint64_t write(plan_state const& state, os::file const& out, std::uint64_t start = 0);
+
+/// Writes what ends in a `schedule_entry`, from `start` on, and returns its size.
+inline std::uint64_t write_schedule(plan_state const& state, os::file const& out, std::uint64_t start) {
+    schedule_entry entry{.changes = state.changes.size()};
+    if (plan const* const before = find_in_1_0(state)) {
+        bool const is_same = is_of_plan(checkpoint_of(before->state(), {}), state);
+        entry.in_1_0 = is_same ? form_in_1_0::without_changes : form_in_1_0::nested;
+        if (!is_same) entry.nested_size = write(before->state(), out, start);
+    }
+    auto const changes = std::as_bytes(std::span(state.changes));
+    auto const fields = std::as_bytes(std::span(&entry, 1));
+    entry.checksum = checksum().add(changes).add(fields.first(offsetof(schedule_entry, checksum))).value();
+    out.write(changes);
+    out.write(fields);
+    return entry.nested_size + changes.size() + fields.size();
+}
+
+/// Reads the plan once, a chunk at a time. `out` stands at `start`, and afterwards as many bytes on as are returned.
+inline std::uint64_t write(plan_state const& state, os::file const& out, std::uint64_t start) {
     header head{.magic = magic, .version = version};
-    checksum sum;
     auto const put = [&](std::span<std::byte const> bytes) {
         out.write(bytes);
         head.file_size += bytes.size();
@@ -73,14 +92,21 @@ inline void write(plan_state const& state, os::file const& out) {
     std::vector<chunk_entry> chunks;
     for (std::uint64_t first = 0; first < state.list->size(); first += batches_per_chunk)
         put(encode_chunk(state, first, chunks.emplace_back(chunk_entry{.offset = head.file_size})));
+    summary facts = summarise(state);
+    if (!state.changes.empty() || state.in_1_0) {
+        facts.flags |= schedule_flag;
+        head.file_size += write_schedule(state, out, start + head.file_size);
+    }
     head.trailer_offset = head.file_size;
-    summary const facts = summarise(state);
+    checksum sum;
     sum.add(put(std::as_bytes(std::span(&facts, 1))));
     sum.add(put(std::as_bytes(std::span(state.stages))));
     sum.add(put(std::as_bytes(std::span(chunks))));
     head.trailer_checksum = sum.value();
-    out.seek(0);
-    put(std::as_bytes(std::span(&head, 1)));
+    out.seek(start);
+    out.write(std::as_bytes(std::span(&head, 1)));
+    out.seek(start + head.file_size);
+    return head.file_size;
 }
 
 } // namespace dataparallel::detail::stored
