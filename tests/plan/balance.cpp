@@ -43,6 +43,18 @@ TEST_CASE("balance refuses what it cannot do") {
     CHECK((dp::plan() | dp::balance()).empty());
 }
 
+TEST_CASE("generated lengths balance on eight ranks") {
+    for (auto const& [longest, budget] : {std::pair{2048U, 8192U}, {131'072U, 131'072U}}) {
+        dp::plan const packed =
+            pack_all(long_tailed_lengths(12'000, longest), {.max_tokens = budget, .batches_per_step = 8});
+        auto const idle = [](dp::plan const& plan) {
+            return dp::stats(plan | dp::skip_steps({.first = plan.size() - 1, .steps = 1}), {.ranks = 8}).idle;
+        };
+        CHECK(idle(packed) > 0.1);
+        CHECK(idle(packed | dp::balance({.window = dp::no_limit})) <= 0.015);
+    }
+}
+
 TEST_CASE("real lengths balance on eight ranks") {
     if (!have_histograms()) {
         WARN(no_histograms);

@@ -26,6 +26,18 @@ inline length_list random_lengths(std::size_t size, std::uint64_t longest, std::
     return lengths;
 }
 
+/// Many short samples and a long tail, as in chats: each doubling of the length holds as many. `longest` is a power
+/// of 2.
+inline length_list long_tailed_lengths(std::size_t size, std::uint64_t longest) {
+    dp::detail::random_stream random(longest);
+    length_list lengths(size);
+    for (auto& length : lengths) {
+        std::uint64_t const most = longest >> random.below(7);
+        length = static_cast<std::uint32_t>(most - random.below(most / 2));
+    }
+    return lengths;
+}
+
 inline dp::order shuffled(std::uint64_t size, std::uint64_t seed = 7, std::uint64_t epoch = 0) {
     return dp::indices(size) | dp::shuffle({.seed = seed, .epoch = epoch});
 }

@@ -2,6 +2,9 @@
 
 #include <support/histograms.hpp>
 
+#include <functional>
+#include <numeric>
+
 namespace {
 
 /// One piece at a time, as the textbooks have it.
@@ -48,6 +51,25 @@ TEST_CASE("where it costs no batch, each batch mixes long and short samples") {
     auto const usual =
         std::ranges::count_if(plan, [](auto step) { return step.samples() > 24 && step.samples() < 44; });
     CHECK(static_cast<double>(usual) > 0.95 * static_cast<double>(plan.size()));
+}
+
+TEST_CASE("generated lengths pack within 0.2% of the lower bound") {
+    length_list peaked = random_lengths(20'000, 128); // The sum of three draws: few are very short or very long.
+    for (std::uint64_t const seed : {2U, 3U})
+        std::ranges::transform(peaked, random_lengths(peaked.size(), 128, seed), peaked.begin(), std::plus());
+    length_list at_cap = random_lengths(20'000, 680); // A quarter are cut to the budget.
+    for (auto& length : at_cap) length = std::min(length, 512U);
+    for (auto const& [lengths, budget] : {std::pair{peaked, 1024U},
+                                          {at_cap, 512U},
+                                          {long_tailed_lengths(20'000, 2048), 2048U},
+                                          {long_tailed_lengths(8000, 131'072), 131'072U}}) {
+        std::uint64_t const tokens = std::accumulate(lengths.begin(), lengths.end(), std::uint64_t{0});
+        std::uint64_t const bound = (tokens + budget - 1) / budget;
+        CHECK(pack_all(lengths, {.max_tokens = budget}).size() <= bound + bound / 500);
+    }
+    dp::plan_stats const padded = dp::stats(bucket_all(at_cap, {.max_tokens = 4096}));
+    CHECK(padded.padding <= 0.002);
+    CHECK(padded.fill > 0.9);
 }
 
 TEST_CASE("real lengths pack as tightly as with any peer", "[slow]") {
