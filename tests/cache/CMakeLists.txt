@@ -1,5 +1,6 @@
-dataparallel_test(cache SOURCES build_once.cpp parts.cpp key.cpp manifest.cpp crashes.cpp COMPONENTS cache shm)
-# crashes.cpp steps in before these calls, to die there or to hide a file.
+dataparallel_test(cache COMPONENTS cache shm
+  SOURCES build_once.cpp parts.cpp key.cpp manifest.cpp crashes.cpp lost_ranks.cpp other_jobs.cpp forks.cpp full_disk.cpp)
+# crashes.cpp steps in before these calls, to die there, to hide a file or to do without locks.
 target_link_options(test_cache PRIVATE "LINKER:--wrap=fsync,--wrap=rename,--wrap=unlink,--wrap=flock,--wrap=access")
 
 if(DATAPARALLEL_TEST_ALL)

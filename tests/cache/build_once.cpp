@@ -1,6 +1,6 @@
 #include "helpers.hpp"
 
-#include <sys/mount.h>
+#include <dataparallel/comm/deadline.hpp>
 
 #include <ctime>
 #include <latch>
@@ -87,12 +87,16 @@ TEST_CASE("waiting takes no long collective, costs no CPU and reports progress")
     CHECK(cpu < CLOCKS_PER_SEC / 4);
 }
 
-TEST_CASE("a rank that is later than any deadline does not end the wait") {
+TEST_CASE("a rank that is later than any deadline is named, unless the caller has lifted the deadline") {
     scratch_folder const root;
     sample_builder builder;
     dp::testing::fault const late{.rank = 1, .kind = dp::testing::fault_kind::stalls, .in = dp::collective::all_reduce};
-    run_ranks({.ranks = 2, .faults = {late}},
-              [&](auto& comm) { dp::build_once(comm, {.directory = root.path(), .key = "k"}, builder); });
+    auto const build = [&](auto& comm) { dp::build_once(comm, {.directory = root.path(), .key = "k"}, builder); };
+    CHECK_THROWS_WITH(run_ranks({.ranks = 2, .faults = {late}}, build), says("rank 1") && says("deadline"));
+    run_ranks({.ranks = 2, .faults = {late}}, [&](auto& comm) {
+        dp::without_deadline const unbounded(comm);
+        build(comm);
+    });
     CHECK(builder.builds == 1);
 }
 
@@ -168,6 +172,23 @@ TEST_CASE("opening writes nothing and takes the same few collectives on any numb
     for (auto const& place : watched) CHECK((fs::last_write_time(place) == long_ago));
 }
 
+TEST_CASE("a cache of many files is opened, and rebuilt if it lacks one") {
+    scratch_folder const root;
+    std::atomic<int> builds = 0;
+    auto const open = [&](auto& comm) {
+        return dp::build_once(comm, {.directory = root.path(), .key = "k"}, [&](fs::path const& staging) {
+            ++builds;
+            for (int file = 0; file < 300; ++file)
+                write_file(staging / (std::string(200, 'n') + std::to_string(file)), "");
+        });
+    };
+    run_ranks(2, open);
+    auto const folder = run_ranks(2, open).front();
+    CHECK(builds == 1);
+    fs::remove(*entries_of(folder).begin());
+    CHECK(entries_of(run_ranks(2, open).front()).size() == 300);
+}
+
 TEST_CASE("files and folders follow the umask") {
     scratch_folder const root;
     sample_builder builder;
@@ -235,6 +256,7 @@ TEST_CASE("a bad option on one rank, or another key, is an error on all") {
     expect({.directory = root / "cache", .key = "other"}, "\"other\"");
     expect({.directory = root / "cache", .key = "k", .verify = true}, "verify");
     expect({.directory = root / "cache"}, "key is empty");
+    expect({.directory = root / "cache", .key = "k", .lock_timeout = -1ms}, "lock_timeout is -1 ms");
     expect({.key = "k"}, "directory is empty");
     expect({.directory = root / "file/cache", .key = "k"}, "Not a directory");
     CHECK(builder.builds == 0);
@@ -254,24 +276,4 @@ TEST_CASE("a cache that would not be whole once moved is an error") {
                                       write_file(staging / "second half", "x");
                                   }),
                       says("removed or replaced"));
-}
-
-TEST_CASE("a full disk and a read-only one are clear errors, and a finished cache opens on both", "[.][small_disk]") {
-    char const* const mounted = std::getenv("SMALL_DISK");
-    REQUIRE(mounted != nullptr);
-    fs::path const disk = mounted;
-    sample_builder builder;
-    auto const unchecked = [](fs::path const& staging) { std::ofstream(staging / "big") << std::string(2 << 20, 'x'); };
-    for (auto const& outcome :
-         try_ranks({.ranks = 2}, [&](auto& comm) { dp::build_once(comm, {.directory = disk, .key = "k"}, unchecked); }))
-        CHECK_THAT(outcome.message, says("No space left") && says("free some space"));
-    CHECK(entries_of(disk).empty());
-
-    build_alone({.directory = disk, .key = "k"}, builder);
-    unchecked(disk);
-    CHECK(sample_builder::is_whole(build_alone({.directory = disk, .key = "k"}, builder)));
-    REQUIRE(::mount(nullptr, mounted, nullptr, MS_REMOUNT | MS_BIND | MS_RDONLY, nullptr) == 0);
-    CHECK(sample_builder::is_whole(build_alone({.directory = disk, .key = "k", .verify = true}, builder)));
-    CHECK_THROWS_WITH(build_alone({.directory = disk, .key = "new"}, builder), says("Read-only") && says(disk));
-    CHECK(builder.builds == 1);
 }

@@ -1,6 +1,6 @@
 // Real processes that are killed. The linker routes the library's calls through the wrappers at the end.
 
-#include "helpers.hpp"
+#include "processes.hpp"
 
 #include <dataparallel/comm/local_ranks.hpp>
 
@@ -20,9 +20,6 @@ std::atomic<std::chrono::milliseconds> lateness = 0ms;
 std::atomic<std::chrono::steady_clock::time_point> last_rename;
 thread_local bool has_renamed = false;
 
-/// Appends to a file, which other processes can count.
-void leave_mark(fs::path const& file) { std::ofstream(file, std::ios::app) << 'x'; }
-
 std::string failure_of_ranks(dp::local_ranks_options const& options,
                              std::function<void(dp::any_communicator&)> const& body) try {
     dp::run_local_ranks(options, body);
@@ -35,6 +32,7 @@ std::string failure_of_ranks(dp::local_ranks_options const& options,
 
 TEST_CASE("a builder killed at any step leaves a whole cache or none, and a rerun leaves no debris") {
     auto const form = GENERATE(as<std::string>(), "whole", "over a damaged cache", "parts", "merged");
+    auto const kind_of_locks = GENERATE(locks::working, locks::missing);
     int step = 1;
     for (bool was_killed = true; was_killed; ++step) {
         INFO(form << ", step " << step);
@@ -46,6 +44,7 @@ TEST_CASE("a builder killed at any step leaves a whole cache or none, and a reru
             fs::copy(parts / "1", staging, fs::copy_options::recursive);
         };
         auto const open = [&] {
+            with_locks const simulated(kind_of_locks);
             if (form == "parts") return build_alone(options, 2, part) / "1";
             return form == "merged" ? build_alone(options, 2, part, merge) : build_alone(options, builder);
         };
@@ -138,7 +137,13 @@ int __real_access(char const*, int);
 // Killing a process loses nothing that it wrote, so these tests need not wait for the disk.
 int __wrap_fsync(int) { return take_step(), 0; }
 int __wrap_unlink(char const* name) { return take_step(), __real_unlink(name); }
-int __wrap_flock(int file, int how) { return take_step(), __real_flock(file, how); }
+
+int __wrap_flock(int file, int how) {
+    take_step();
+    if (simulated_locks == locks::working) return __real_flock(file, how);
+    errno = ENOSYS;
+    return simulated_locks == locks::missing ? -1 : 0;
+}
 
 int __wrap_rename(char const* from, char const* to) {
     take_step();

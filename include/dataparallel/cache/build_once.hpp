@@ -19,20 +19,24 @@ inline constexpr std::uint64_t max_cache_parts = 1'000'000;
 
 inline std::filesystem::path build_cache(any_communicator const& comm, build_once_options const& options,
                                          cache_recipe const& recipe) {
-    run_together(comm, [&] {
+    auto const directory = run_together(comm, [&] {
         if (options.directory.empty()) fail<config_error>("build_once: directory is empty; set it to a folder");
         if (options.key.empty()) fail<config_error>("build_once: key is empty; name what is built, as in 'tokens-v1'");
         if (options.visibility_timeout.count() < 0 || options.progress_interval.count() < 0)
             fail<config_error>("build_once: visibility_timeout is ", options.visibility_timeout.count(),
                                " ms and progress_interval ", options.progress_interval.count(),
                                " ms; neither may be negative");
+        if (options.lock_timeout && options.lock_timeout->count() < 0)
+            fail<config_error>("build_once: lock_timeout is ", options.lock_timeout->count(),
+                               " ms; make it 0 or more, or leave it unset");
         if (recipe.build_part && (recipe.parts == 0 || recipe.parts > max_cache_parts))
             fail<config_error>("build_once: parts is ", recipe.parts, "; set it between 1 and ", max_cache_parts);
+        return std::filesystem::absolute(options.directory);
     });
     check_agreement(comm, options.key, "the key of build_once");
     check_agreement(comm, std::tuple(recipe.parts, static_cast<bool>(recipe.finish), options.verify),
                     "the parts, merge and verify of build_once");
-    return cache_job(comm, options, recipe).run();
+    return cache_job(comm, directory, options, recipe).run();
 }
 
 } // namespace detail
@@ -42,6 +46,8 @@ inline std::filesystem::path build_cache(any_communicator const& comm, build_onc
 /// Unless the cache is there and whole, `build(staging)` runs once for each storage that ranks share, and writes files
 /// into the empty folder `staging`. It runs on a thread of its own and must not use `comm`. The other ranks wait for
 /// as long as it takes. If it throws, every rank throws `cache_error` with its message and nothing is published.
+/// A rank that is lost meanwhile is an error within the communicator's deadline, but a rank that is running `build`
+/// throws only once that has returned. What it built is kept for the next call.
 template <communicator C, std::invocable<std::filesystem::path const&> Build>
 std::filesystem::path build_once(C&& comm, build_once_options const& options, Build&& build) {
     auto const finish = [&](std::filesystem::path const&, std::filesystem::path const& staging) { build(staging); };

@@ -2,7 +2,7 @@
 
 // Needs the CMake component `cache`.
 
-#include <dataparallel/cache/detail/site.hpp>
+#include <dataparallel/cache/detail/names.hpp>
 #include <dataparallel/core/count.hpp>
 #include <dataparallel/core/detail/digest.hpp>
 
@@ -39,8 +39,9 @@ public:
     /// An input file, or all files below a folder, by their bytes, which are read now. Where it lies does not matter.
     /// Caches below the folder are left out, or each build would change the key of the next.
     cache_key& add_content(std::filesystem::path const& input) {
-        return add_files("content", input,
-                         [&](auto const& file) { digest_.add(detail::disk::handle::open(file).content_checksum()); });
+        return add_files("content", input, [&](auto const& file) {
+            digest_.add(detail::disk::content_checksum(detail::disk::open(file)));
+        });
     }
 
     /// As `add_content`, by size and time of change. It reads nothing, but copies on different nodes agree only if
@@ -48,7 +49,7 @@ public:
     cache_key& add_stamp(std::filesystem::path const& input) {
         return add_files("stamp", input, [&](auto const& file) {
             struct ::stat status{};
-            if (::stat(file.c_str(), &status) != 0) detail::disk::refuse("find", file);
+            if (::stat(file.c_str(), &status) != 0) detail::disk::report({"find", file.native()});
             for (std::int64_t const field : {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec})
                 digest_.add(static_cast<std::uint64_t>(field));
         });

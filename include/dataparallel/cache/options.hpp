@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 
 namespace dataparallel {
@@ -31,6 +32,8 @@ struct build_once_options {
     /// Called on the calling thread of each rank that sets it, while there is something to wait for.
     std::function<void(cache_progress const&)> on_progress = {};
     std::chrono::milliseconds progress_interval = std::chrono::seconds(1);
+    /// The longest wait for another job that is building with the same key; by default there is no limit.
+    std::optional<std::chrono::milliseconds> lock_timeout = std::nullopt;
 };
 
 } // namespace dataparallel

@@ -5,9 +5,9 @@
 #include <dataparallel/core/detail/field_reader.hpp>
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace dataparallel::detail {
@@ -58,19 +58,24 @@ inline std::optional<manifest> parse_manifest(std::string_view text, std::string
     return found;
 }
 
+inline void write_manifest(disk::path const& name, manifest const& content) {
+    auto const file = disk::open(name, O_WRONLY | O_CREAT | O_TRUNC);
+    file.write(manifest_text(content));
+    file.sync();
+}
+
 /// Syncs all that is below `folder`, and describes it.
-inline manifest seal_folder(disk::path const& folder, std::string key) {
-    disk::require_space(folder);
+inline manifest sync_and_list(disk::path const& folder, std::string key) {
     manifest made{std::move(key), {}};
     for (auto const& entry : std::filesystem::recursive_directory_iterator(folder)) {
         if (!entry.is_regular_file() && !entry.is_directory()) continue;
-        auto const opened = disk::handle::open(entry.path());
+        auto const opened = disk::open(entry.path());
         if (!entry.is_symlink()) opened.sync();
         if (entry.is_regular_file())
             made.files.push_back(
-                {entry.path().lexically_relative(folder).string(), entry.file_size(), opened.content_checksum()});
+                {entry.path().lexically_relative(folder).string(), entry.file_size(), disk::content_checksum(opened)});
     }
-    disk::handle::open(folder).sync();
+    disk::open(folder).sync();
     std::ranges::sort(made.files, {}, &manifest::entry::name);
     return made;
 }
@@ -84,26 +89,27 @@ struct inspection {
 };
 
 /// Writes nothing. It throws only where rebuilding would not help, as when a file may not be read.
-inline inspection inspect(disk::path const& manifest_file, disk::path const& folder, std::string_view key,
-                          bool verify) {
+inline inspection inspect(disk::path const& manifest_file, disk::path const& folder, std::string_view key, bool verify,
+                          disk::stop_check const& check_stop) {
     auto const faulty = [](disk::path const& name, auto const&... why) {
         return inspection{{}, message('\'', name.string(), "' ", why...)};
     };
-    disk::handle const opened(manifest_file, O_RDONLY);
-    if (!opened && !disk::is_absence(errno)) disk::refuse("open", manifest_file);
+    auto const opened = disk::try_open(manifest_file);
+    if (!opened && !os::is_absence(errno)) opened.refuse("open");
     if (!opened) return faulty(manifest_file, "is missing");
     auto found = parse_manifest(opened.content(), manifest_file.string());
     if (!found || found->key != key) return faulty(manifest_file, "is damaged");
     if (!disk::is_present(folder)) return faulty(folder, "is missing");
     for (auto const& file : found->files) {
+        check_stop();
         auto const name = folder / file.name;
         struct ::stat status{};
         bool const is_there = ::stat(name.c_str(), &status) == 0;
-        if (!is_there && !disk::is_absence(errno)) disk::refuse("find", name);
+        if (!is_there && !os::is_absence(errno)) disk::report({"find", name.native()});
         if (!is_there || !S_ISREG(status.st_mode)) return faulty(name, "is missing");
         if (std::cmp_not_equal(status.st_size, file.size))
             return faulty(name, "has ", status.st_size, " bytes, not ", file.size);
-        if (verify && disk::handle::open(name).content_checksum() != file.checksum)
+        if (verify && disk::content_checksum(disk::open(name), check_stop) != file.checksum)
             return faulty(name, "does not have its checksum");
     }
     return {std::move(*found), {}};
