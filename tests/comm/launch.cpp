@@ -4,6 +4,9 @@
 
 #include <map>
 #include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
 
 namespace {
 
@@ -17,6 +20,41 @@ dp::launch_info launch_with(std::string const& settings) {
 }
 
 std::string const in_a_step = "SLURM_JOB_ID=9 SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2 SLURM_NTASKS=2 ";
+
+/// The variables that a launcher gives to one of its tasks, which are all on one node.
+std::string task_of(std::string const& launcher, int rank, int ranks) {
+    std::map<std::string, std::string> const forms{
+        {"by hand", "RANK=@ WORLD_SIZE=#"},
+        {"mpirun", "OMPI_COMM_WORLD_RANK=@ OMPI_COMM_WORLD_SIZE=# PMIX_RANK=@ PMIX_NAMESPACE=17"},
+        {"mpiexec", "PMI_RANK=@ PMI_SIZE=# MPI_LOCALRANKID=@ MPI_LOCALNRANKS=#"},
+        {"mpiexec -pmi-port", "PMI_ID=@ PMI_PORT=node:1 MPI_LOCALRANKID=@ MPI_LOCALNRANKS=#"},
+        {"flux", "FLUX_TASK_RANK=@ FLUX_JOB_SIZE=# FLUX_TASK_LOCAL_ID=@ PMI_RANK=@ PMI_SIZE=#"},
+        {"srun", "SLURM_JOB_ID=9 SLURM_STEP_ID=0 SLURM_PROCID=@ SLURM_LOCALID=@ SLURM_STEP_NUM_TASKS=#"},
+        {"srun, in a container", "SLURM_PROCID=@ SLURM_LOCALID=@"},
+        {"PMI", "PMI_RANK=@ PMI_SIZE=#"},
+        {"PMIx", "PMIX_RANK=@ PMIX_NAMESPACE=prterun-1"},
+        {"PALS", "PALS_RANKID=@ PALS_LOCAL_RANKID=@ PALS_LOCAL_SIZE=#"},
+        {"aprun", "ALPS_APP_PE=@"},
+        {"jsrun", "JSM_NAMESPACE_RANK=@ JSM_NAMESPACE_SIZE=#"},
+        {"mpirun_rsh", "MV2_COMM_WORLD_RANK=@ MV2_COMM_WORLD_SIZE=#"}};
+    std::string settings;
+    for (char const letter : forms.at(launcher))
+        settings += letter == '@'   ? std::to_string(rank)
+                    : letter == '#' ? std::to_string(ranks)
+                                    : std::string(1, letter);
+    return settings + ' ';
+}
+
+std::vector<std::string> const all_launchers{
+    "mpirun", "mpiexec", "mpiexec -pmi-port", "flux", "srun", "srun, in a container", "PMI", "PMIx", "PALS",
+    "aprun",  "jsrun",   "mpirun_rsh"};
+
+std::string place_with(std::string const& settings) try {
+    auto const info = launch_with(settings);
+    return std::to_string(info.rank) + " of " + std::to_string(info.ranks);
+} catch (dp::config_error const&) {
+    return "refused";
+}
 
 } // namespace
 
@@ -63,4 +101,68 @@ TEST_CASE("a bad launch variable is named") {
     CHECK_THROWS_WITH(launch_with("RANK=1 WORLD_SIZE=8 LOCAL_RANK=4 LOCAL_WORLD_SIZE=4"), says("LOCAL_RANK is 4"));
     CHECK_THROWS_WITH(launch_with("RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=4"), says("LOCAL_WORLD_SIZE is 4"));
     CHECK_THROWS_AS(launch_with("RANK=0 WORLD_SIZE=0"), dp::config_error);
+}
+
+TEST_CASE("a launcher that gives no number of ranks is named, and so are two that contradict each other") {
+    for (int const rank : {0, 1}) {
+        CHECK_THROWS_WITH(launch_with(task_of("mpiexec -pmi-port", rank, 2)), says("PMI_ID is") && says("WORLD_SIZE"));
+        CHECK_THROWS_WITH(launch_with(task_of("PMIx", rank, 2)), says("PMIX_RANK is"));
+        CHECK_THROWS_WITH(launch_with(task_of("PALS", rank, 2)), says("PALS_RANKID is"));
+        for (std::string const marks : {"", "LOCAL_WORLD_SIZE=1 TORCHELASTIC_RUN_ID=none "})
+            CHECK_THROWS_WITH(launch_with(marks + "RANK=0 WORLD_SIZE=1 " + task_of("mpirun", rank, 3)),
+                              says("RANK is 0 and WORLD_SIZE is 1") && says("OMPI_COMM_WORLD_SIZE is 3"));
+    }
+}
+
+TEST_CASE("whatever another launcher has left over, tasks get their true ranks or some are refused") {
+    auto stale_launchers = all_launchers;
+    stale_launchers.emplace_back("by hand");
+    for (auto const& stale : stale_launchers)
+        for (auto const& [stale_rank, stale_ranks] : {std::pair(0, 1), {0, 3}, {2, 3}, {0, 8}, {5, 8}})
+            for (auto const& inner : all_launchers) {
+                auto const left_over = task_of(stale, stale_rank, stale_ranks);
+                INFO(left_over << "and then " << inner);
+                int right = 0;
+                int refused = 0;
+                for (int rank = 0; rank < 3; ++rank) {
+                    auto const place = place_with(left_over + task_of(inner, rank, 3));
+                    right += place == std::to_string(rank) + " of 3" ? 1 : 0;
+                    refused += place == "refused" ? 1 : 0;
+                }
+                // With a stale size beside a new rank, the ranks are still distinct.
+                if (stale == "srun" && inner == "srun, in a container") continue;
+                CHECK((right == 3 || refused > 0));
+            }
+}
+
+TEST_CASE("launchers may run inside one another") {
+    for (auto const& outer : all_launchers) {
+        INFO(outer);
+        for (int task = 0; task < 3; ++task) {
+            auto const started = task_of(outer, task, 3);
+            auto const place = [](int rank, int ranks) {
+                return std::to_string(rank) + " of " + std::to_string(ranks);
+            };
+            // A wrapper copies the values, or starts two workers; torchrun numbers the tasks in another order.
+            CHECK(place_with(started + task_of("by hand", task, 3)) == place(task, 3));
+            CHECK(place_with(started + task_of("by hand", 2 * task + 1, 6) + "LOCAL_RANK=1") == place(2 * task + 1, 6));
+            CHECK(place_with(started + task_of("by hand", 3 + task, 6) + "LOCAL_RANK=0") == place(3 + task, 6));
+            CHECK(place_with(started + task_of("by hand", 2 - task, 3) + "TORCHELASTIC_RUN_ID=x LOCAL_WORLD_SIZE=1") ==
+                  place(2 - task, 3));
+        }
+    }
+    std::string const on_second_node = in_a_step + "SLURM_PROCID=1 SLURM_LOCALID=0 ";
+    CHECK(place_with(on_second_node + "PMI_RANK=1 PMI_SIZE=2 " + task_of("mpirun", 3, 4)) == "3 of 4");
+    CHECK(place_with(on_second_node + "PMIX_RANK=1 " + task_of("mpiexec", 3, 4)) == "3 of 4");
+    CHECK(place_with(on_second_node + task_of("PMIx", 3, 4) + task_of("by hand", 3, 4)) == "3 of 4");
+    CHECK(place_with(in_a_step + task_of("mpirun", 0, 1) + task_of("by hand", 0, 1)) == "0 of 1");
+    CHECK(place_with(task_of("PALS", 1, 2) + task_of("PMI", 1, 2)) == "1 of 2");
+    std::string const in_a_shell = task_of("srun", 0, 4) + "SLURM_PTY_PORT=1 ";
+    CHECK(place_with(in_a_shell + task_of("mpirun", 1, 2)) == "1 of 2");
+    CHECK(place_with(in_a_shell + task_of("by hand", 0, 1)) == "0 of 1");
+}
+
+TEST_CASE("PMIx variables that no launcher set for this process are passed over") {
+    CHECK(launch_with("OMPI_MCA_ess=singleton PMIX_RANK=0") == dp::launch_info());
+    CHECK(launch_with("SLURM_JOB_ID=9 SLURM_PROCID=0 PMIX_NAMESPACE=slurm.pmix.8.0 PMIX_RANK=2") == dp::launch_info());
 }
