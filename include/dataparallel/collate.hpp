@@ -2,6 +2,7 @@
 
 // Batches as tensors, context-parallel slices and loss weights.
 
+#include <dataparallel/collate/batch_allocator.hpp>
 #include <dataparallel/collate/collate.hpp>
 #include <dataparallel/collate/context_parallel.hpp>
 #include <dataparallel/collate/loss.hpp>

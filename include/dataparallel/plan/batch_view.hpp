@@ -2,6 +2,7 @@
 
 #include <dataparallel/core/detail/arithmetic.hpp>
 #include <dataparallel/core/detail/view.hpp>
+#include <dataparallel/core/piece.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/plan/detail/pair_array.hpp>
 
@@ -11,15 +12,6 @@
 #include <utility>
 
 namespace dataparallel {
-
-/// The tokens [offset, offset + length) of a sample: all of them, unless the sample was truncated or split.
-struct piece {
-    index sample = 0;
-    std::uint64_t offset = 0;
-    std::uint64_t length = 0;
-
-    friend bool operator==(piece const&, piece const&) = default;
-};
 
 /// How a batch's samples lie in a tensor, which decides what the batch costs.
 enum class batch_layout {
