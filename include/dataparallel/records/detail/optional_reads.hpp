@@ -7,9 +7,10 @@
 // - `read_parts(parts)` is a block whose record k is only the elements of `parts[k]`. A part is cut short at its
 //   record's end. `part_bytes(part)` is to it what `bytes` is to `read`.
 // - `reads_are_views()` says that reading copies nothing and does not wait, as from mapped files.
-// - `advise(parts)` starts to fetch what such views will show, and does not wait for it.
+// - `advise(parts)` starts to fetch them into the system's cache without waiting, and returns whether it can.
 //
 // Both blocks give the same type of record as that of `read`, and fail as it does.
+// A class that hides its base's `read` with its own is not read through the base's other members.
 
 #include <dataparallel/core/piece.hpp>
 #include <dataparallel/records/record_source.hpp>
@@ -31,28 +32,41 @@ concept block_like = record_block<Block> && requires(Block const& block, std::si
     { block[k] } -> std::same_as<record_t<Source>>;
 };
 
+/// The class that declares a member.
+template <class Argument, class Result, class Class>
+Class* declarer(Result (Class::*)(Argument) const);
+
+/// Whether `S` declares `read` further down than `Base`.
+template <class S, class Base>
+concept hides_read_of = requires { declarer<record_run>(&S::read); } &&
+                        !std::convertible_to<Base, decltype(declarer<record_run>(&S::read))>;
+
 template <class S>
 concept reads_runs = requires(S const& source, std::span<record_run const> runs) {
     { source.read_runs(runs) } -> block_like<S>;
-};
+} && !hides_read_of<S, decltype(declarer<std::span<record_run const>>(&S::read_runs))>;
 
 template <class S>
 concept reads_parts = requires(S const& source, std::span<piece const> parts) {
     { source.read_parts(parts) } -> block_like<S>;
     { source.part_bytes(parts[0]) } -> std::convertible_to<std::uint64_t>;
-};
+} && !hides_read_of<S, decltype(declarer<std::span<piece const>>(&S::read_parts))>;
 
 template <record_source Source>
 bool gives_views(Source const& source) {
-    if constexpr (requires { source.reads_are_views(); })
+    if constexpr (reads_runs<Source> && requires { source.reads_are_views(); })
         return source.reads_are_views();
     else
         return false;
 }
 
+/// False if the source takes no advice.
 template <record_source Source>
-void give_advice(Source const& source, std::span<piece const> parts) {
-    if constexpr (requires { source.advise(parts); }) source.advise(parts);
+bool give_advice(Source const& source, std::span<piece const> parts) {
+    if constexpr (requires { source.advise(parts); })
+        return source.advise(parts);
+    else
+        return false;
 }
 
 } // namespace dataparallel::detail
