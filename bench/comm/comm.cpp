@@ -43,7 +43,7 @@ private:
     pid_t id_;
 };
 
-/// Seconds for one call on the slowest rank. The ranks start from a meeting of the same kind as the calls.
+/// Seconds for one call on the slowest rank. The ranks start from a collective of the same kind as the calls.
 double seconds_each(dp::shm_communicator& shm, operation const& call, int calls) {
     dp::barrier(shm);
     call();

@@ -4,6 +4,7 @@
 
 #include <dataparallel/comm/temporary_directory.hpp>
 #include <dataparallel/core/random.hpp>
+#include <dataparallel/testing/check_communicator.hpp>
 
 #include <support/files.hpp>
 
@@ -56,11 +57,31 @@ TEST_CASE("a failure leaves alone the waits that will end, and other threads") {
     }));
 }
 
+TEST_CASE("a rank that has failed shows as waiting in its subgroups too") {
+    std::atomic<void const*> watched = nullptr;
+    CHECK_THROWS_WITH(run_on(false, 2,
+                             [&](any_comm& comm) {
+                                 auto const group = dp::subgroup(comm, 0);
+                                 if (comm.rank() == 1) watched = dp::detail::channel_of(group).object;
+                                 dp::run_together(group, [] {});
+                                 dp::barrier(comm);
+                                 dp::run_together(comm, [&] {
+                                     if (comm.rank() == 1) throw dp::data_error("bad record");
+                                     for (int naps = 0; !dp::detail::under_way::on(watched); ++naps) {
+                                         ensure(naps < 6000);
+                                         std::this_thread::sleep_for(10ms);
+                                     }
+                                 });
+                             }),
+                      "rank 1: bad record");
+}
+
 TEST_CASE("a subgroup's errors give the job's rank numbers") {
     CHECK_NOTHROW(run_on(GENERATE(false, true), 4, [](any_comm& comm) {
         auto const group = dp::subgroup(comm, comm.rank() / 2, -comm.rank());
         auto const text = error_of([&] { dp::check_agreement(group, comm.rank(), "it"); });
         ensure(comm.rank() < 2 || text == "ranks disagree on it: rank 3 has 3; rank 2 has 2");
+        dp::testing::check_communicator(group, {.max_bytes = 100});
     }));
 }
 
@@ -109,6 +130,58 @@ TEST_CASE("a process of a mesh that is killed, stopped or stuck is named by all"
         CAPTURE(signal, together, text);
         CHECK(blames_only(text, 2));
     }
+}
+
+TEST_CASE("a process of a mesh that is killed or throws at a random moment is named by all") {
+    auto const job = new_job_name();
+    dp::detail::random_stream random(11);
+    for (int round = 0; round < 12; ++round) {
+        auto const victim = static_cast<int>(random.below(4));
+        auto const lifetime = std::chrono::microseconds(random.below(20'000));
+        bool const is_killed = round % 2 == 0;
+        auto const run = [&](int rank) {
+            dp::shm_communicator comm({.name = job, .rank = rank, .ranks = 4, .timeout = 24h});
+            dp::run_together(comm, [&] {
+                auto const end = std::chrono::steady_clock::now() + lifetime;
+                auto const kill_at_end = [end] { std::this_thread::sleep_until(end), ::raise(SIGKILL); };
+                if (rank == victim && is_killed) std::thread(kill_at_end).detach();
+                for (;;) {
+                    two_by_two const groups(comm);
+                    dp::run_together(groups.tensor, [&] { dp::barrier(groups.tensor); });
+                    if (rank == victim && !is_killed && std::chrono::steady_clock::now() > end)
+                        throw std::runtime_error("out of memory");
+                    groups.step();
+                }
+            });
+        };
+        std::list<child_process> ranks;
+        for (int rank = 0; rank < 4; ++rank) ranks.emplace_back([&] { run(rank); });
+        int rank = 0;
+        for (auto& process : ranks) {
+            if (rank++ == victim && is_killed) continue;
+            auto const text = process.error();
+            CAPTURE(round, victim, text);
+            CHECK(blames_only(text, victim));
+        }
+    }
+}
+
+TEST_CASE("a thread that cannot start is an error, and leaves no segment") {
+    auto const job = new_job_name();
+    auto const without_threads = [](std::function<void()> const& body) {
+        return child_process([&] {
+                   pthread_attr_t kind;
+                   ::pthread_attr_init(&kind);
+                   ::pthread_attr_setstacksize(&kind, std::size_t{1} << 60);
+                   ::pthread_setattr_default_np(&kind);
+                   throw dp::error(error_of<dp::config_error>(body));
+               })
+            .error();
+    };
+    CHECK_THAT(without_threads(member_of({.name = job, .ranks = 2})), says("shm: it needs 1 thread"));
+    CHECK(segments_of(job) == 0);
+    CHECK_THAT(without_threads([] { run_on(false, 3, [](any_comm& comm) { dp::barrier(comm); }); }),
+               says("run_ranks: it needs 3 threads"));
 }
 
 TEST_CASE("jobs that are killed while they make subgroups leave nothing") {

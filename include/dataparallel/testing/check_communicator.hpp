@@ -149,7 +149,7 @@ private:
         if (ranks_ == 1) return;
         std::vector<int> values(me_ == 1 ? 2 : 1);
         expect_error("different calls", [&] { all_reduce(comm_, values, op::sum); });
-        expect_error("rank 1: on purpose", [&] {
+        expect_error(message("rank ", channel_of(comm_).job_rank(1), ": on purpose"), [&] {
             run_together(comm_, [&] {
                 if (me_ == 1) throw error("on purpose");
                 barrier(comm_);

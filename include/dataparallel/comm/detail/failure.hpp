@@ -7,6 +7,9 @@
 
 #include <algorithm>
 #include <exception>
+#include <iterator>
+#include <list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -45,11 +48,12 @@ class joint_section {
 public:
     explicit joint_section(channel const& comm) : comm_(comm), group_(comm.group()) {
         if (group_ != nullptr) {
-            depth_ = group_->enter_section();
+            depth_ = group_->enter_section(comm.object);
             return;
         }
-        foreign_ = {comm.object, std::exchange(foreign_section::innermost(), &foreign_)};
-        for (auto const* section = &foreign_; section != nullptr; section = section->outer)
+        foreign_ = std::make_unique<foreign_section>(foreign_section{comm.object, foreign_section::innermost()});
+        foreign_section::innermost() = foreign_.get();
+        for (auto const* section = foreign_.get(); section != nullptr; section = section->outer)
             if (section->object == comm.object) ++depth_;
     }
     joint_section(joint_section const&) = delete;
@@ -58,7 +62,7 @@ public:
         if (group_ != nullptr)
             group_->leave_section();
         else
-            foreign_section::innermost() = foreign_.outer;
+            foreign_section::innermost() = foreign_->outer;
     }
 
     template <class Work>
@@ -97,6 +101,10 @@ private:
     /// work too, so it waits for them here again.
     std::vector<std::string> exchange() const {
         constexpr int most_attempts = 16;
+        // Ranks that wait for this one outside collectives, as when they close a peer cache, enter one on seeing this.
+        std::list<under_way> shown;
+        if (failure_ && group_ != nullptr)
+            for (void const* const other : group_->communicators_within()) shown.emplace_back(other);
         for (int attempt = 1;; ++attempt) {
             try {
                 return gather_messages(comm_, call(), {failure_ ? announce(attempt > 1) : std::string()});
@@ -172,7 +180,7 @@ private:
 
     channel comm_;
     group_state* group_; ///< null for a communicator that is not ours
-    foreign_section foreign_;
+    std::unique_ptr<foreign_section> foreign_;
     std::uint64_t depth_ = 0;
     std::exception_ptr failure_;
 };

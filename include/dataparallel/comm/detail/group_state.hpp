@@ -52,7 +52,7 @@ public:
         std::vector<int> job_ranks;
     };
 
-    explicit group_state(identity given) : is_(std::move(given)), sorted_ranks_(is_.job_ranks) {
+    explicit group_state(identity given) : identity_(std::move(given)), sorted_ranks_(identity_.job_ranks) {
         std::ranges::sort(sorted_ranks_);
     }
     group_state(group_state const&) = delete;
@@ -67,14 +67,16 @@ public:
 
     /// All members call this equally often.
     identity next_subgroup(std::span<int const> members) {
-        identity group{is_.job, digest_of(is_.id, ++subgroups_made_, static_cast<std::uint64_t>(members.front())), {}};
+        identity group{
+            identity_.job, digest_of(identity_.id, ++subgroups_made_, static_cast<std::uint64_t>(members.front())), {}};
         group.job_ranks.reserve(members.size());
-        for (int const member : members) group.job_ranks.push_back(is_.job_ranks[static_cast<std::size_t>(member)]);
+        for (int const member : members)
+            group.job_ranks.push_back(identity_.job_ranks[static_cast<std::size_t>(member)]);
         return group;
     }
 
-    std::uint64_t id() const { return is_.id; }
-    std::span<int const> job_ranks() const { return is_.job_ranks; }
+    std::uint64_t id() const { return identity_.id; }
+    std::span<int const> job_ranks() const { return identity_.job_ranks; }
     bool is_inherited() const { return home_.is_inherited(); }
 
     // For the back end.
@@ -108,8 +110,9 @@ public:
     // For `run_together` on this group.
 
     /// Returns how many calls on this group are now open.
-    std::uint64_t enter_section() {
+    std::uint64_t enter_section(void const* communicator) {
         home_.require("communicator");
+        communicator_.store(communicator, std::memory_order_relaxed);
         std::scoped_lock const lock(job().mutex);
         job().sections.emplace_back(this, std::this_thread::get_id());
         return ++depth_;
@@ -140,6 +143,14 @@ public:
     void announce_failure(std::string const& cause) {
         for (auto const& group : groups_within())
             group->post_notice(group->notice_key(*this, group->exchanges() + 1), cause);
+    }
+
+    /// The addresses by which `under_way` knows the groups within this one, if they have been in `run_together`.
+    std::vector<void const*> communicators_within() const {
+        std::vector<void const*> found;
+        for (auto const& group : groups_within())
+            if (void const* const address = group->communicator_) found.push_back(address);
+        return found;
     }
 
     /// Takes the exchanges that this rank has abandoned in groups within this one.
@@ -213,7 +224,7 @@ private:
         std::optional<std::string> last_attributed;
     };
 
-    job_state& job() const { return *is_.job; }
+    job_state& job() const { return *identity_.job; }
     std::uint64_t exchanges() const { return exchanges_.load(std::memory_order_relaxed); }
     bool contains(std::vector<int> const& ranks) const { return std::ranges::includes(sorted_ranks_, ranks); }
 
@@ -261,7 +272,8 @@ private:
     std::atomic<std::uint64_t> exchanges_ = 0;
     std::optional<std::string> abandoned_for_;
     std::optional<std::string> interrupted_by_;
-    identity is_;
+    std::atomic<void const*> communicator_ = nullptr;
+    identity identity_;
     std::vector<int> sorted_ranks_;
     std::uint64_t subgroups_made_ = 0;
     std::uint64_t depth_ = 0;
