@@ -56,3 +56,20 @@ TEST_CASE("a token_batch takes all its memory from the user's allocator") {
     CHECK(after == before);
     CHECK(out.tokens.size() == 10);
 }
+
+TEST_CASE("a batch_allocator takes aligned memory from its resource, and leaves it as it is") {
+    alignas(64) std::array<std::int32_t, 256> pinned{};
+    pinned.fill(77);
+    std::pmr::monotonic_buffer_resource memory(&pinned[1], 1000, std::pmr::null_memory_resource());
+    dp::token_batch<std::int32_t, dp::batch_allocator<>> out(&memory);
+    out.tokens.resize(3);
+    CHECK(out.tokens.data() == &pinned[16]);
+    CHECK(std::ranges::count(pinned, 77) == 256);
+
+    dp::collate(counting({3}), out, {.arrays = {.labels = true}});
+    decltype(out) moved;
+    moved = std::move(out);
+    CHECK(moved.tokens.data() == &pinned[16]);
+    CHECK(std::ranges::equal(moved.labels, ints{11, 12, ignored}));
+    CHECK(decltype(out)(moved).tokens.get_allocator().resource() == std::pmr::get_default_resource());
+}

@@ -123,3 +123,36 @@ TEST_CASE("slicing refuses what does not divide or fit") {
     for (ints const& offsets : corpus{{}, {4, 8}, {0, 4}, {0, 12, 8}, {0, -4, 8}})
         CHECK_THROWS_WITH(dp::cp_slice(eight, offsets, three, cp), says("do not rise from 0"));
 }
+
+TEST_CASE("only the chosen arrays are collated and sliced") {
+    auto const texts = counting({8, 4, 12});
+    dp::collate_options options{.layout = dp::batch_layout::packed};
+    batch32 const all = collated(texts, options);
+    batch32 chosen = all;
+    batch32 slice = all;
+    for (unsigned bits = 0; bits < 64; ++bits) {
+        auto const has = [&](unsigned k) { return (bits >> k & 1U) != 0; };
+        options.arrays = {has(0), has(1), has(2), has(3), has(4), has(5)};
+        auto const just_chosen = [&](batch32 batch) {
+            if (!has(0)) batch.labels.clear();
+            if (!has(1)) batch.positions.clear();
+            if (!has(2)) batch.segments.clear();
+            if (!has(3)) batch.mask.clear();
+            if (!has(4)) batch.offsets.clear();
+            if (!has(5)) batch.padded_offsets.clear();
+            return batch;
+        };
+        dp::collate(texts, chosen, options);
+        REQUIRE(chosen == just_chosen(all));
+        dp::cp_options const cut{.scope = has(5) ? dp::cp_scope::sequence : dp::cp_scope::row};
+        dp::cp_slice(chosen, slice, {.rank = 1, .ranks = 2}, cut);
+        REQUIRE(slice == just_chosen(sliced(all, {.rank = 1, .ranks = 2}, cut)));
+    }
+
+    ints tokens(24);
+    ints labels(24, 5);
+    options.arrays = {};
+    CHECK(dp::collate(texts, dp::token_buffers<std::int32_t>{.tokens = tokens, .labels = labels}, options)
+              .labels.empty());
+    CHECK(labels == ints(24, 5));
+}

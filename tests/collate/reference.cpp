@@ -103,29 +103,43 @@ void check_against_model() {
     }
 }
 
-template <class Token, class Int>
-void check_kernel(dp::detail::run_kernel<Token, Int> kernel) {
-    constexpr std::size_t room = 64;
+/// `choose(arrays)` gives the kernel for those arrays.
+template <class Token, class Int, class Choose>
+void check_kernel(Choose const& choose) {
+    constexpr std::size_t room = dp::detail::long_run + 64;
     std::vector<Token> from(room);
     std::ranges::generate(from, [random = std::mt19937(1)]() mutable { return static_cast<Token>(random()); });
-    auto const written = [&](auto write, std::size_t first, std::size_t size, unsigned wanted) {
-        std::vector<Int> out(4 * room, -7);
-        auto const array = [&](unsigned k) { return (wanted >> k & 1U) != 0 ? &out[k * room] : nullptr; };
-        Token const seen = write(from.data(), size, {&out[3 * room], array(0), array(1), array(2)}, first, 3);
+    auto const written = [&](bool is_plain, std::size_t first, std::size_t size, unsigned wanted) {
+        std::vector<Int> out(4 * (size + 16), -7);
+        auto const array = [&](unsigned k) { return (wanted >> k & 1U) != 0 ? &out[k * (size + 16)] : nullptr; };
+        dp::detail::slot_arrays<Int> const to{&out[3 * (size + 16)], array(0), array(1), array(2)};
+        auto const write = is_plain ? dp::detail::write_run_plain<Token, Int> : choose(to);
+        Token const seen = write({from.data(), size, first, 3, std::span(from).first(first)}, to);
         return std::pair(out, seen);
     };
     for (std::size_t first = 0; first < 8; ++first)
         for (std::size_t size = 0; size < 40; ++size)
-            for (unsigned wanted = 0; wanted < 8; ++wanted)
-                REQUIRE(written(kernel, first, size, wanted) ==
-                        written(dp::detail::write_run_plain<Token, Int>, first, size, wanted));
+            for (unsigned wanted = 0; wanted < 8; ++wanted) {
+                REQUIRE(written(false, first, size, wanted) == written(true, first, size, wanted));
+                if (first != size % 8 || wanted % 6 != 1) continue;
+                std::size_t const many = size + dp::detail::long_run;
+                REQUIRE(written(false, first, many, wanted) == written(true, first, many, wanted));
+            }
+}
+
+template <class Token, class Int>
+void check_fastest_kernel() {
+    check_kernel<Token, Int>(dp::detail::fastest_run_kernel<Token, Int>);
 }
 
 template <class Token, class Int>
 void check_types() {
     check_against_model<Token, Int>();
-    check_kernel<Token, Int>(dp::detail::write_run_baseline<Token, Int>);
-    check_kernel<Token, Int>(dp::detail::fastest_run_kernel<Token, Int>());
+    check_kernel<Token, Int>([](auto const& to) {
+        return to.is_pair() ? dp::detail::write_run_baseline<true, Token, Int>
+                            : dp::detail::write_run_baseline<false, Token, Int>;
+    });
+    check_fastest_kernel<Token, Int>();
 }
 
 } // namespace
@@ -135,7 +149,7 @@ TEST_CASE("collation agrees with its model and with the plan's counts, and every
     check_types<std::uint16_t, std::int64_t>();
     check_types<std::uint32_t, std::int32_t>();
     check_types<std::int32_t, std::int64_t>();
-    check_kernel(dp::detail::fastest_run_kernel<std::uint32_t, std::int64_t>());
-    check_kernel(dp::detail::fastest_run_kernel<std::int64_t, std::int32_t>());
-    check_kernel(dp::detail::fastest_run_kernel<std::uint8_t, std::int64_t>());
+    check_fastest_kernel<std::uint32_t, std::int64_t>();
+    check_fastest_kernel<std::int64_t, std::int32_t>();
+    check_fastest_kernel<std::uint8_t, std::int64_t>();
 }

@@ -1,40 +1,51 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <memory_resource>
 #include <new>
+#include <type_traits>
 
 namespace dataparallel {
 
-/// Takes memory from a resource, such as a `load_context`'s, and leaves new numbers in a vector unset.
-/// It saves zeroing a buffer that is about to be written: `token_batch<std::int32_t, batch_allocator<>>`.
+/// An allocator for arrays that are about to be written: `resize` leaves new numbers unset, where the standard
+/// allocators zero them. Its memory comes from a resource, such as a loader's, and starts on a cache line.
+/// A container that is moved takes its resource along; a copy uses the default resource.
 template <class T = std::byte>
 class batch_allocator {
 public:
     using value_type = T;
+    using propagate_on_container_move_assignment = std::true_type;
+    using propagate_on_container_swap = std::true_type;
 
     batch_allocator() = default;
-    batch_allocator(std::pmr::memory_resource* memory) : memory_(memory) {}
+    /// `memory` must not be null, and must outlive what is allocated.
+    batch_allocator(std::pmr::memory_resource* memory) noexcept : memory_(memory) {}
     template <class Other>
-    batch_allocator(batch_allocator<Other> const& other) : memory_(other.resource()) {}
+    batch_allocator(batch_allocator<Other> const& other) noexcept : memory_(other.resource()) {}
 
-    T* allocate(std::size_t items) { return std::pmr::polymorphic_allocator<T>(memory_).allocate(items); }
-    void deallocate(T* buffer, std::size_t items) { memory_->deallocate(buffer, items * sizeof(T), alignof(T)); }
+    [[nodiscard]] T* allocate(std::size_t size) {
+        if (size > std::numeric_limits<std::size_t>::max() / sizeof(T)) throw std::bad_array_new_length();
+        return static_cast<T*>(memory_->allocate(size * sizeof(T), alignment));
+    }
+    void deallocate(T* values, std::size_t size) noexcept { memory_->deallocate(values, size * sizeof(T), alignment); }
 
-    /// With arguments, `std::allocator_traits` constructs as usual.
-    template <class Item>
-    void construct(Item* place) {
-        ::new (static_cast<void*>(place)) Item;
+    template <class Value>
+    void construct(Value* place) noexcept(std::is_nothrow_default_constructible_v<Value>) {
+        ::new (static_cast<void*>(place)) Value;
     }
 
-    std::pmr::memory_resource* resource() const { return memory_; }
+    batch_allocator select_on_container_copy_construction() const { return {}; }
+    std::pmr::memory_resource* resource() const noexcept { return memory_; }
 
     template <class Other>
-    bool operator==(batch_allocator<Other> const& other) const {
+    bool operator==(batch_allocator<Other> const& other) const noexcept {
         return *memory_ == *other.resource();
     }
 
 private:
+    static constexpr std::size_t alignment = alignof(T) > 64 ? alignof(T) : 64;
+
     std::pmr::memory_resource* memory_ = std::pmr::get_default_resource();
 };
 

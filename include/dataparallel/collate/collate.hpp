@@ -6,6 +6,8 @@
 #include <dataparallel/collate/token_batch.hpp>
 
 #include <concepts>
+#include <cstdint>
+#include <limits>
 #include <ranges>
 #include <span>
 #include <type_traits>
@@ -67,30 +69,36 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
     bool const planned = batch != nullptr && batch->has_lengths();
     pieces_view const pieces = planned ? batch->pieces() : pieces_view();
 
+    // Looking up a piece can cost a shuffle's arithmetic, so it is done twice only where it must be.
+    bool const cuts = planned && batch->cuts_samples();
+    bool const is_whole = !planned || (IsStored && !cuts);
     slot_layout layout(batch, options);
-    for (std::uint64_t k = 0; k < entries.size; ++k)
-        layout.measure(planned ? pieces[entries.place_of(k)].length
-                               : static_cast<std::uint64_t>(std::ranges::size(sequence(k))));
+    for (std::uint64_t k = 0; k < entries.size; ++k) {
+        if (!planned) {
+            layout.measure(std::ranges::size(sequence(k)));
+            continue;
+        }
+        piece const part = pieces[entries.place_of(k)];
+        if constexpr (IsStored) cut_piece(tokens_in(sequence(k)), part, cuts);
+        layout.measure(part.length);
+    }
     token_shape shape = layout.shape();
     shape.is_filler = batch != nullptr && batch->is_filler();
 
-    std::uint64_t const max_sequences = entries.size + (options.end_of_document ? shape.slots() : 0);
-    sequence_writer<token, output> writer(room_in(into, shape.slots(), max_sequences, "collate"), layout, shape,
-                                          options);
+    sequence_writer<token, Into> writer(into, entries.size, layout, shape, options);
     for (std::uint64_t k = 0; k < entries.size; ++k) {
+        std::span<token const> next;
         if constexpr (IsStored)
-            if (k + 1 < entries.size) prefetch_start(tokens_in(sequence(k + 1)));
+            if (k + 1 < entries.size) prefetch_start(next = tokens_in(sequence(k + 1)));
         auto&& held = sequence(k);
         auto const tokens = tokens_in(held);
         std::uint64_t const place = entries.place_of(k);
-        if (!writer.add(planned ? cut_piece(tokens, pieces[place], batch->cuts_samples()) : tokens,
-                        planned ? batch->prompt(place) : 0))
+        if (!writer.add(is_whole ? tokens : cut_piece(tokens, pieces[place], cuts), planned ? batch->prompt(place) : 0,
+                        next))
             fail<data_error>("collate: sample ", batch != nullptr ? (*batch)[place] : k, " has a token outside 0 to ",
                              std::numeric_limits<output>::max(), "; check the data, or use wider buffers");
     }
-    token_view<output> const written = writer.finish();
-    keep_in(into, written);
-    return written;
+    return writer.finish();
 }
 
 template <class Sequences, class Into>
@@ -135,5 +143,18 @@ template <detail::token_ranges Sequences, detail::token_destination Into>
 auto collate(Sequences&& sequences, Into&& into, collate_options const& options = {}) {
     return detail::collate_range(nullptr, {}, sequences, into, options);
 }
+
+/// A collation for a loader or a feed: `collate` into a new `token_batch` in the loader's memory.
+template <detail::tensor_integer Int = std::int64_t>
+struct collate_tokens {
+    collate_options options{};
+
+    template <detail::token_ranges Sequences>
+    token_batch<Int, batch_allocator<>> operator()(Sequences&& sequences, load_context const& context) const {
+        token_batch<Int, batch_allocator<>> out(context.memory);
+        collate(context, sequences, out, options);
+        return out;
+    }
+};
 
 } // namespace dataparallel

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/collate/token_batch.hpp>
 #include <dataparallel/core/count.hpp>
 #include <dataparallel/plan/batch_view.hpp>
 
@@ -25,6 +26,8 @@ struct collate_options {
     /// Ignores the label of each `end_of_document`, which lies in the next document. A plan cannot know how many
     /// those are: sum `shape.targets` over the step in place of `step.targets()`.
     bool mask_end_of_document = false;
+    /// The arrays to write beside `tokens`, such as `{.labels = true}`. The others are left empty.
+    token_arrays arrays = token_arrays::all();
 };
 
 } // namespace dataparallel

@@ -144,11 +144,14 @@ auto cp_slice(Whole const& whole, Into&& into, cp_shard cp, cp_options const& op
     if (slots != 0 && whole.tokens.data() == into.tokens.data())
         detail::fail<config_error>("cp_slice: the batch and its slice are the same memory; slice into other buffers");
     bool const by_sequence = options.scope == cp_scope::sequence && cp.ranks > 1 && whole.shape.sequences != 0;
+    if (by_sequence && whole.padded_offsets.empty())
+        detail::fail<config_error>("cp_slice: the batch has ", whole.shape.sequences,
+                                   " sequences but no `padded_offsets`; collate them too, or use cp_scope::row");
     detail::cp_cut const cut(slots, by_sequence ? cp_bounds(whole.padded_offsets) : cp_bounds(whole.shape.width), cp,
                              options.split, who);
 
-    token_view<detail::destination_integer_t<Into>> slice{detail::room_in(into, cut.size(), whole.shape.sequences, who),
-                                                          whole.shape};
+    token_view<detail::destination_integer_t<Into>> slice{
+        detail::room_in(into, detail::arrays_in(whole), cut.size(), whole.shape.sequences, who), whole.shape};
     slice.shape.width /= cp.ranks;
     auto const slice_array = [&](std::string_view name, auto const& from, auto& to) {
         if (from.empty() || to.empty())

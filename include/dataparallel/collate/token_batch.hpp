@@ -2,6 +2,7 @@
 
 // What collation writes, and where.
 
+#include <dataparallel/collate/batch_allocator.hpp>
 #include <dataparallel/core/error.hpp>
 
 #include <concepts>
@@ -41,6 +42,21 @@ struct token_shape {
     friend bool operator==(token_shape const&, token_shape const&) = default;
 };
 
+/// A choice among the arrays of `token_buffers`. `tokens` is always written.
+struct token_arrays {
+    bool labels = false;
+    bool positions = false;
+    bool segments = false;
+    bool mask = false;
+    bool offsets = false;
+    bool padded_offsets = false;
+
+    static constexpr token_arrays all() { return {true, true, true, true, true, true}; }
+
+    void serialize(auto& archive) { archive(labels, positions, segments, mask, offsets, padded_offsets); }
+    friend bool operator==(token_arrays const&, token_arrays const&) = default;
+};
+
 /// The caller's memory for a batch. Any but `tokens` may be left empty, and is then not written. They may be larger
 /// than needed, and must not overlap each other or the input. The first five hold a value for each slot, row by row.
 template <detail::tensor_integer Int = std::int64_t>
@@ -60,8 +76,8 @@ struct token_view : token_buffers<Int> {
     token_shape shape{};
 };
 
-/// Owns all the buffers of `token_buffers`, each exactly as long as its content. Use one for batch after batch: it
-/// allocates only when it grows. It can be sent between ranks.
+/// Owns the buffers of `token_buffers`, each exactly as long as its content. Use one for batch after batch: it
+/// allocates only when it grows, and with a `batch_allocator` zeroes nothing even then. It can be sent between ranks.
 template <detail::tensor_integer Int = std::int64_t, class Allocator = std::allocator<Int>>
 struct token_batch {
     template <class T>
@@ -110,6 +126,25 @@ void for_offset_arrays(Use const& use, Batches&... batches) {
     use("padded_offsets", batches.padded_offsets...);
 }
 
+/// The same for every array that can be left out.
+template <class Use, class... Batches>
+void for_optional_arrays(Use const& use, Batches&... batches) {
+    use("labels", batches.labels...);
+    use("positions", batches.positions...);
+    use("segments", batches.segments...);
+    use("mask", batches.mask...);
+    for_offset_arrays(use, batches...);
+}
+
+/// The arrays that a batch or a view holds.
+template <class Batch>
+token_arrays arrays_in(Batch const& batch) {
+    token_arrays held;
+    for_optional_arrays([](std::string_view, bool& is_held, auto const& array) { is_held = !array.empty(); }, held,
+                        batch);
+    return held;
+}
+
 /// Cuts a buffer that is wanted to `size`.
 template <class T>
 void trim_buffer(std::span<T>& buffer, std::size_t size, std::string_view who, std::string_view name) {
@@ -120,22 +155,48 @@ void trim_buffer(std::span<T>& buffer, std::size_t size, std::string_view who, s
     buffer = buffer.first(size);
 }
 
-/// Buffers of exactly `slots`. Those for offsets are checked when they are written.
+/// The `wanted` buffers, of exactly `slots`. Those for offsets are checked when they are written.
 template <class Int>
-token_buffers<Int> room_in(token_buffers<Int> buffers, std::size_t slots, std::size_t /*max_sequences*/,
-                           std::string_view who) {
+token_buffers<Int> room_in(token_buffers<Int> buffers, token_arrays wanted, std::size_t slots,
+                           std::size_t /*sequences*/, std::string_view who) {
+    for_optional_arrays(
+        [](std::string_view, bool is_wanted, auto& buffer) { buffer = buffer.first(is_wanted ? buffer.size() : 0); },
+        wanted, buffers);
     for_slot_arrays([&](std::string_view name, auto& buffer) { trim_buffer(buffer, slots, who, name); }, buffers);
     return buffers;
 }
 
 template <class Int, class Allocator>
-token_buffers<Int> room_in(token_batch<Int, Allocator>& batch, std::size_t slots, std::size_t max_sequences,
-                           std::string_view /*who*/) {
+token_buffers<Int> room_in(token_batch<Int, Allocator>& batch, token_arrays wanted, std::size_t slots,
+                           std::size_t sequences, std::string_view /*who*/) {
+    auto const sized = [](auto& array, bool is_wanted, std::size_t size) {
+        if (size > array.capacity()) array.clear(); // Old values need no copying.
+        array.resize(is_wanted ? size : 0);
+        return std::span(array);
+    };
     batch.shape = {};
-    for_slot_arrays([&](std::string_view, auto& array) { array.resize(slots); }, batch);
-    for_offset_arrays([&](std::string_view, auto& array) { array.resize(max_sequences + 1); }, batch);
-    return {batch.tokens, batch.labels,  batch.positions,     batch.segments,
-            batch.mask,   batch.offsets, batch.padded_offsets};
+    return {sized(batch.tokens, true, slots),
+            sized(batch.labels, wanted.labels, slots),
+            sized(batch.positions, wanted.positions, slots),
+            sized(batch.segments, wanted.segments, slots),
+            sized(batch.mask, wanted.mask, slots),
+            sized(batch.offsets, wanted.offsets, sequences + 1),
+            sized(batch.padded_offsets, wanted.padded_offsets, sequences + 1)};
+}
+
+/// Makes the offsets in `room` hold `entries`, if the destination can grow. Documents are found only as they are
+/// written.
+template <class Int>
+void grow_offsets(token_buffers<Int> const& /*buffers*/, token_buffers<Int>& /*room*/, std::size_t /*entries*/) {}
+
+template <class Int, class Allocator>
+void grow_offsets(token_batch<Int, Allocator>& batch, token_buffers<Int>& room, std::size_t entries) {
+    auto const grow = [&](std::string_view, auto& array, auto& part) {
+        if (part.empty() || part.size() >= entries) return;
+        array.resize(2 * entries);
+        part = array;
+    };
+    for_offset_arrays(grow, batch, room);
 }
 
 /// Tells a destination what was written to it.
@@ -152,7 +213,7 @@ void keep_in(token_batch<Int, Allocator>& batch, token_view<Int> const& written)
 
 /// `token_buffers`, or a named `token_batch`.
 template <class T>
-concept token_destination = requires(T&& into) { room_in(std::forward<T>(into), 0, 0, ""); };
+concept token_destination = requires(T&& into) { room_in(std::forward<T>(into), token_arrays{}, 0, 0, ""); };
 
 template <class T>
 using destination_integer_t = typename decltype(std::remove_cvref_t<T>::tokens)::value_type;

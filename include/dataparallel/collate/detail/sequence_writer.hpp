@@ -20,13 +20,14 @@ T narrow_option(std::int64_t value, std::string_view option, std::string_view pl
     return static_cast<T>(value);
 }
 
-/// Writes sequences one after another into buffers that have exactly the slots of `shape`.
-template <class Token, class Int>
+/// Writes so many `sequences` one after another into a destination, in the slots of `shape`.
+template <class Token, class Into, class Int = destination_integer_t<Into>>
 class sequence_writer {
 public:
-    sequence_writer(token_buffers<Int> const& buffers, slot_layout const& layout, token_shape const& shape,
+    sequence_writer(Into& into, std::size_t sequences, slot_layout const& layout, token_shape const& shape,
                     collate_options const& options)
-        : out_{buffers, shape},
+        : into_(into),
+          out_{room_in(into, options.arrays, shape.slots(), sequences, "collate"), shape},
           layout_(layout),
           pad_(narrow_option<Int>(options.pad_token, "pad_token", "the buffers")),
           ignore_(narrow_option<Int>(options.ignore_label, "ignore_label", "the buffers")),
@@ -38,7 +39,8 @@ public:
     }
 
     /// The first `prompt` tokens are no targets. Returns false if a token does not fit an `Int`.
-    [[nodiscard]] bool add(std::span<Token const> tokens, std::size_t prompt) {
+    /// `next` is fetched into the cache meanwhile; it may be empty.
+    [[nodiscard]] bool add(std::span<Token const> tokens, std::size_t prompt, std::span<Token const> next) {
         std::size_t const inputs = layout_.inputs(tokens.size());
         std::size_t const slots = layout_.slots_for(tokens.size());
         if (inputs > slots || slots > out_.tokens.size() - at_)
@@ -48,7 +50,7 @@ public:
         if (tokens.empty()) {
             begin_sequence(at_, 0);
         } else {
-            if (!fits(write_documents(tokens, inputs, prompt))) return false;
+            if (!fits(write_documents(tokens, inputs, prompt, next))) return false;
             if (!out_.mask.empty()) std::fill_n(out_.mask.data() + at_, inputs, std::uint8_t{1});
         }
         if (slots > inputs) pad(at_ + inputs, slots - inputs);
@@ -62,6 +64,7 @@ public:
         for_offset_arrays([&](std::string_view name,
                               auto& buffer) { trim_buffer(buffer, out_.shape.sequences + 1, "collate", name); },
                           out_);
+        keep_in(into_, out_);
         return out_;
     }
 
@@ -75,7 +78,8 @@ private:
     }
 
     /// Returns the bitwise or of the tokens.
-    Token write_documents(std::span<Token const> tokens, std::size_t inputs, std::size_t prompt) {
+    Token write_documents(std::span<Token const> tokens, std::size_t inputs, std::size_t prompt,
+                          std::span<Token const> next) {
         std::size_t const labelled = tokens.size() - 1;
         std::size_t const unlabelled = prompt == 0 ? 0 : prompt - 1;
         out_.shape.targets += labelled - unlabelled;
@@ -86,7 +90,9 @@ private:
                 has_documents_ ? find_token(tokens.data(), first, inputs, end_of_document_) : inputs;
             std::size_t const end = std::min(mark + 1, inputs);
             begin_sequence(at_ + first, end - first);
-            seen |= kernel_(tokens.data() + first, std::min(end, labelled) - first, arrays_, at_ + first, segment_);
+            seen |= kernel_({tokens.data() + first, std::min(end, labelled) - first, at_ + first, segment_,
+                             next.subspan(std::min(first, next.size()))},
+                            arrays_);
             if (end > labelled) write_last(at_ + labelled, tokens.back(), labelled - first);
             if (masks_documents_ && mark < labelled && mark >= unlabelled) {
                 set(out_.labels, at_ + mark, ignore_);
@@ -125,6 +131,7 @@ private:
     /// Offsets that find no room are only counted, so that `finish` can say how many there are.
     void write_offsets(std::size_t slot) {
         std::size_t const entry = out_.shape.sequences;
+        if (has_documents_) grow_offsets<Int>(into_, out_, entry + 1);
         if (entry < out_.offsets.size()) out_.offsets[entry] = static_cast<std::int32_t>(out_.shape.tokens);
         if (entry < out_.padded_offsets.size()) out_.padded_offsets[entry] = static_cast<std::int32_t>(slot);
         out_.shape.longest_padded = std::max<std::uint64_t>(out_.shape.longest_padded, slot - sequence_start_);
@@ -142,11 +149,12 @@ private:
         if (!buffer.empty()) buffer[slot] = value;
     }
 
+    Into& into_;
     token_view<Int> out_;
     slot_arrays<Int> arrays_{start_of(out_.tokens), start_of(out_.labels), start_of(out_.positions),
                              start_of(out_.segments)};
     slot_layout layout_;
-    run_kernel<Token, Int> kernel_ = fastest_run_kernel<Token, Int>();
+    run_kernel<Token, Int> kernel_ = fastest_run_kernel<Token>(arrays_);
     Int pad_;
     Int ignore_;
     Int segment_ = 0;

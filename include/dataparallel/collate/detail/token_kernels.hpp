@@ -3,6 +3,8 @@
 // The inner loops of collation. All arrays are filled in one pass, since sequences are short and the end of each loop
 // is a mispredicted branch. Vectors are passed by reference only, since their calling convention depends on the target.
 
+#include <dataparallel/core/detail/unroll.hpp>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -24,16 +26,28 @@ struct slot_arrays {
     Int* labels;
     Int* positions;
     Int* segments;
+
+    bool is_pair() const { return labels != nullptr && positions == nullptr && segments == nullptr; }
 };
 
-/// Fills `size` slots from `first` on from `size + 1` tokens, with positions from 0.
+/// `size` slots from `first` on, to be filled from `size + 1` tokens, with positions from 0.
+template <class Token, class Int>
+struct token_run {
+    Token const* from;
+    std::size_t size;
+    std::size_t first;
+    Int segment;
+    /// What will be read next. It is fetched into the cache at the pace of the run.
+    std::span<Token const> next;
+};
+
 /// Returns the bitwise or of the labels where that `narrows`, and otherwise 0.
 template <class Token, class Int>
-using run_kernel = Token (*)(Token const* from, std::size_t size, slot_arrays<Int> const& to, std::size_t first,
-                             Int segment);
+using run_kernel = Token (*)(token_run<Token, Int> const& run, slot_arrays<Int> const& to);
 
 template <class Token, class Int>
-Token write_run_plain(Token const* from, std::size_t size, slot_arrays<Int> const& to, std::size_t first, Int segment) {
+Token write_run_plain(token_run<Token, Int> const& run, slot_arrays<Int> const& to) {
+    auto const [from, size, first, segment, next] = run;
     Token seen = 0;
     for (std::size_t k = 0; k < size; ++k) {
         if constexpr (narrows<Token, Int>) seen |= from[k + 1];
@@ -62,15 +76,24 @@ struct baseline_tokens {
     }
 };
 
-template <class Isa, class Token, class Int>
-Token write_run_in_vectors(Token const* from, std::size_t size, slot_arrays<Int> const& arrays, std::size_t first,
-                           Int segment) {
+/// From this many slots on, a run repays a second, unrolled loop, whose end is one more mispredicted branch.
+inline constexpr std::size_t long_run = 512;
+
+/// `IsPair` says that just tokens and labels are wanted, which leaves the loop without branches.
+template <class Isa, bool IsPair, class Token, class Int>
+Token write_run_in_vectors(token_run<Token, Int> const& run, slot_arrays<Int> const& arrays) {
     constexpr std::size_t lanes = Isa::bytes / sizeof(Int);
     using wide = typename lanes_of<Int, lanes>::type;
-    if (size < lanes) return write_run_plain(from, size, arrays, first, segment);
+    if (run.size < lanes) return write_run_plain(run, arrays);
 
-    slot_arrays<Int> const to = arrays; // A copy cannot alias what is stored.
-    wide const segments = wide{} + segment;
+    // Copies cannot alias what is stored.
+    slot_arrays<Int> const to = arrays;
+    Token const* const from = run.from;
+    std::size_t const size = run.size;
+    std::size_t const first = run.first;
+    std::span<Token const> const next = run.next;
+
+    wide const segments = wide{} + run.segment;
     wide steps{};
     for (std::size_t lane = 0; lane < lanes; ++lane) steps[lane] = static_cast<Int>(lane);
     typename lanes_of<Token, lanes>::type seen{};
@@ -79,9 +102,9 @@ Token write_run_in_vectors(Token const* from, std::size_t size, slot_arrays<Int>
         Isa::load(values, from + at);
         std::memcpy(to.tokens + first + at, &values, sizeof values);
         Isa::load(values, from + at + 1);
-        if (to.labels != nullptr) std::memcpy(to.labels + first + at, &values, sizeof values);
-        if (to.positions != nullptr) std::memcpy(to.positions + first + at, &positions, sizeof positions);
-        if (to.segments != nullptr) std::memcpy(to.segments + first + at, &segments, sizeof segments);
+        if (IsPair || to.labels != nullptr) std::memcpy(to.labels + first + at, &values, sizeof values);
+        if (!IsPair && to.positions != nullptr) std::memcpy(to.positions + first + at, &positions, sizeof positions);
+        if (!IsPair && to.segments != nullptr) std::memcpy(to.segments + first + at, &segments, sizeof segments);
         if constexpr (narrows<Token, Int>) {
             decltype(seen) labels;
             std::memcpy(&labels, from + at + 1, sizeof labels);
@@ -91,8 +114,16 @@ Token write_run_in_vectors(Token const* from, std::size_t size, slot_arrays<Int>
     // The first and the last vector overlap their neighbours, so that those between are aligned and none is partial.
     write(0, steps);
     std::size_t at = lanes - reinterpret_cast<std::uintptr_t>(to.tokens + first) / sizeof(Int) % lanes;
-    for (wide positions = steps + static_cast<Int>(at); at + lanes < size; at += lanes, positions += Int{lanes})
-        write(at, positions);
+    wide positions = steps + static_cast<Int>(at);
+    if (size >= long_run) {
+        constexpr std::size_t vectors = std::clamp<std::size_t>(64 / sizeof(Token) / lanes, 1, 4);
+        while (at + vectors * lanes < size) {
+            __builtin_prefetch(next.data() + std::min(at, next.size()));
+            DATAPARALLEL_UNROLL(4)
+            for (std::size_t k = 0; k < vectors; ++k, at += lanes, positions += Int{lanes}) write(at, positions);
+        }
+    }
+    for (; at + lanes < size; at += lanes, positions += Int{lanes}) write(at, positions);
     write(size - lanes, steps + static_cast<Int>(size - lanes));
 
     Token all = 0;
@@ -101,10 +132,9 @@ Token write_run_in_vectors(Token const* from, std::size_t size, slot_arrays<Int>
     return all;
 }
 
-template <class Token, class Int>
-[[gnu::flatten]] Token write_run_baseline(Token const* from, std::size_t size, slot_arrays<Int> const& to,
-                                          std::size_t first, Int segment) {
-    return write_run_in_vectors<baseline_tokens>(from, size, to, first, segment);
+template <bool IsPair, class Token, class Int>
+[[gnu::flatten]] Token write_run_baseline(token_run<Token, Int> const& run, slot_arrays<Int> const& to) {
+    return write_run_in_vectors<baseline_tokens, IsPair>(run, to);
 }
 
 #if defined(__x86_64__)
@@ -130,28 +160,29 @@ struct avx2_tokens {
     }
 };
 
-template <class Token, class Int>
-[[gnu::target("avx2"), gnu::flatten]] Token write_run_avx2(Token const* from, std::size_t size,
-                                                           slot_arrays<Int> const& to, std::size_t first, Int segment) {
-    return write_run_in_vectors<avx2_tokens>(from, size, to, first, segment);
+template <bool IsPair, class Token, class Int>
+[[gnu::target("avx2"), gnu::flatten]] Token write_run_avx2(token_run<Token, Int> const& run,
+                                                           slot_arrays<Int> const& to) {
+    return write_run_in_vectors<avx2_tokens, IsPair>(run, to);
 }
 
 #endif
 
 template <class Token, class Int>
-run_kernel<Token, Int> fastest_run_kernel() {
+run_kernel<Token, Int> fastest_run_kernel(slot_arrays<Int> const& to) {
+    bool const is_pair = to.is_pair();
 #if defined(__x86_64__)
     static bool const has_avx2 = (__builtin_cpu_init(), __builtin_cpu_supports("avx2"));
-    if (has_avx2) return write_run_avx2<Token, Int>;
+    if (has_avx2) return is_pair ? write_run_avx2<true, Token, Int> : write_run_avx2<false, Token, Int>;
 #endif
-    return write_run_baseline<Token, Int>;
+    return is_pair ? write_run_baseline<true, Token, Int> : write_run_baseline<false, Token, Int>;
 }
 
 /// Sequences of a shuffled corpus are too short for the CPU to notice and fetch ahead by itself.
 template <class Token>
 [[gnu::always_inline]] inline void prefetch_start(std::span<Token const> tokens) {
     std::size_t const stride = std::min(64 / sizeof(Token), tokens.size() / 8);
-#pragma GCC unroll 8
+    DATAPARALLEL_UNROLL(8)
     for (std::size_t k = 0; k < 8; ++k) __builtin_prefetch(tokens.data() + k * stride);
 }
 
@@ -170,7 +201,7 @@ std::size_t find_token(Token const* tokens, std::size_t at, std::size_t end, Tok
     constexpr std::size_t block = 32;
     for (; at + block <= end; at += block) {
         Token hits = 0;
-#pragma GCC unroll 8
+        DATAPARALLEL_UNROLL(8)
         for (std::size_t k = 0; k < block; ++k) hits |= static_cast<Token>(tokens[at + k] == wanted);
         if (hits != 0) break;
     }
