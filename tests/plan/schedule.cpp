@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <ranges>
 #include <sstream>
 #include <string>
 
@@ -52,12 +53,19 @@ run_of_1_0 recorded_run(std::string const& wanted) {
     return run;
 }
 
+/// Whether a pipeline of `scheduled` asks for a permutation or for draws, which ends the schedule.
+bool ends_schedule(std::string const& name) {
+    return name.find("shuffle") != std::string::npos || name.starts_with("weighted") || name == "block_sizes" ||
+           name == "rows" || name == "blend_of_blend";
+}
+
 } // namespace
 
-TEST_CASE("no planner or adaptor moves a sample across a change of weights") {
+TEST_CASE("no planner or order-keeping adaptor moves a sample across a change of weights") {
     scratch_folder const folder;
     for (auto const& pipeline : scheduled::pipelines()) {
         CAPTURE(pipeline.first);
+        if (ends_schedule(pipeline.first)) continue;
         dp::plan const plan = pipeline.second();
         CHECK(keeps_schedule(samples_of(plan)));
         dp::order const left = dp::remaining(resumed_at(plan, 7), {.partly_done = dp::partly_done::repeat});
@@ -73,6 +81,7 @@ TEST_CASE("no planner or adaptor moves a sample across a change of weights") {
 TEST_CASE("random schedules survive, and their plans keep the laws") {
     dp::detail::random_stream random(11);
     length_list const lengths = random_lengths(600, 30);
+    auto const shuffle_phases = dp::make_adaptor([](dp::order const& phase) { return phase | dp::shuffle(); });
     for (std::uint64_t round = 0; round < 40; ++round) {
         CAPTURE(round);
         dp::blend_options options{.seed = round, .size = 1 + random.below(300)};
@@ -83,7 +92,7 @@ TEST_CASE("random schedules survive, and their plans keep the laws") {
         for (dp::index position = 0; position < mixed.size(); ++position)
             phase[mixed[position]] = std::ranges::count_if(
                 options.changes, [position](dp::weight_change const& change) { return change.position <= position; });
-        dp::order const order = round % 3 == 0 ? mixed | dp::shuffle({.seed = round}) : dp::order(mixed);
+        dp::order const order = round % 3 == 0 ? mixed | shuffle_phases : dp::order(mixed);
         dp::count const window = round % 4 < 2 ? dp::no_limit : dp::count(1 + random.below(100));
         dp::count const width = 1 + random.below(5);
         dp::tail const tail = round % 5 == 0 ? dp::tail::drop : dp::tail::keep;
@@ -99,7 +108,7 @@ TEST_CASE("random schedules survive, and their plans keep the laws") {
             auto const phase_of = [&phase](dp::index sample) { return phase.at(sample); };
             CHECK(std::ranges::is_sorted(samples_of(even), {}, phase_of));
             for (dp::plan const& whole : {plan, even})
-                CHECK(std::ranges::is_sorted(dp::remaining(resumed_at(whole, whole.size() / 3)) | dp::shuffle(), {},
+                CHECK(std::ranges::is_sorted(dp::remaining(resumed_at(whole, whole.size() / 3)) | shuffle_phases, {},
                                              phase_of));
         }
     }
@@ -108,7 +117,7 @@ TEST_CASE("random schedules survive, and their plans keep the laws") {
 TEST_CASE("token rows and blends of blends keep a schedule") {
     dp::token_rows const rows = scheduled::rows_of(scheduled::mixed());
     index_list kinds; // Of each row: 0 before the change, 2 after it, and 1 if it holds both.
-    for (dp::index const row : samples_of(scheduled::packed(rows | dp::shuffle({.seed = 7})) | dp::balance())) {
+    for (dp::index const row : samples_of(scheduled::packed(rows) | dp::balance())) {
         std::vector<dp::piece> const pieces = rows.pieces(row);
         kinds.push_back((pieces.front().sample < scheduled::change ? 0U : 1U) +
                         (pieces.back().sample < scheduled::change ? 0U : 1U));
@@ -117,7 +126,8 @@ TEST_CASE("token rows and blends of blends keep a schedule") {
     CHECK(kinds.back() == 2);
     CHECK(std::ranges::is_sorted(kinds));
 
-    dp::blend_view const outer = scheduled::blend_of_blend();
+    dp::blend_view const outer = dp::blend({{scheduled::mixed(), 3}, {dp::indices(50), 1}},
+                                           {.size = 3000, .exhausted = dp::exhausted::repeat, .shuffle = false});
     CHECK(listed(outer) == filled(outer));
     index_list inner;
     for (dp::index const sample : samples_of(scheduled::packed(outer)))
@@ -128,8 +138,9 @@ TEST_CASE("token rows and blends of blends keep a schedule") {
         CHECK(keeps_schedule(pass));
         CHECK(std::ranges::is_permutation(pass, filled(scheduled::mixed())));
     }
-    CHECK_THROWS_WITH(dp::blend({{scheduled::mixed()}}, {.size = 1'000'000'000, .exhausted = dp::exhausted::repeat}),
-                      says("keep_schedule"));
+    dp::order const endless = dp::blend({{scheduled::mixed()}},
+                                        {.size = 1'000'000'000, .exhausted = dp::exhausted::repeat, .shuffle = false});
+    CHECK(endless.changes().size() == 2 * 65'536);
 }
 
 TEST_CASE("a checkpoint of release 1.0 goes on with that release's plan") {
@@ -141,7 +152,7 @@ TEST_CASE("a checkpoint of release 1.0 goes on with that release's plan") {
         run_of_1_0 const run = recorded_run(pipeline.first);
         dp::plan const plan = pipeline.second();
         dp::checkpoint const own = dp::make_checkpoint(plan, {.epoch = 1, .step = 9});
-        CHECK(own != run.at_step_9);
+        CHECK((own == run.at_step_9) == ends_schedule(pipeline.first));
         if (pipeline.first != "all_adaptors") {
             dp::save_plan(plan, folder / "plan");
             CHECK(fingerprint(dp::open_plan(folder / "plan") | dp::resume(run.at_step_5)) == run.rest);
@@ -179,22 +190,18 @@ TEST_CASE("what release 1.0 planned rightly, or stored, stays as it was") {
     CHECK(fingerprint(dp::open_plan(schedule_fixtures() / "pack.plan") | dp::resume(packed.at_step_5)) == packed.rest);
 }
 
-TEST_CASE("rows that release 1.0 cut from other documents are refused, with a remedy that works") {
+TEST_CASE("a shuffle or a plain range ends the schedule, and gives what release 1.0 gave") {
     run_of_1_0 const run = recorded_run("rows_of_shuffle");
-    auto const resumed = [&](dp::order const& mixed) {
-        return scheduled::batched(scheduled::rows_of(mixed | dp::shuffle({.seed = 7}))) | dp::resume(run.at_step_5);
-    };
-    CHECK_THROWS_WITH(resumed(scheduled::mixed()), says("keep_schedule to false"));
-    dp::order const unkept = dp::blend(
-        {{dp::indices(scheduled::items), 1}, {dp::indices(scheduled::items), 0}},
-        {.size = scheduled::draws, .shuffle = false, .changes = {{scheduled::change, {1, 4}}}, .keep_schedule = false});
-    CHECK(fingerprint(resumed(unkept)) == run.rest);
-    CHECK(fingerprint(resumed_at(scheduled::packed(unkept), 5)) == recorded_run("pack").rest);
+    dp::plan const rows = scheduled::batched(scheduled::rows_of(scheduled::mixed() | dp::shuffle({.seed = 7})));
+    CHECK(dp::make_checkpoint(rows, {.epoch = 1, .step = 5}) == run.at_step_5);
+    CHECK(fingerprint(rows | dp::resume(run.at_step_5)) == run.rest);
+    dp::order const plain = scheduled::mixed() | std::views::take(scheduled::draws);
+    CHECK(fingerprint(resumed_at(scheduled::packed(plain), 5)) == recorded_run("pack").rest);
 }
 
 TEST_CASE("a loader ends the epoch of release 1.0 on its plan, and keeps the schedule in the next") {
-    run_of_1_0 const run = recorded_run("block_shuffle");
-    auto const make = scheduled::pipelines().at("block_shuffle");
+    run_of_1_0 const run = recorded_run("pack_window");
+    auto const make = scheduled::pipelines().at("pack_window");
     dp::computed_records const records(2 * scheduled::items, [](dp::index sample) { return sample; });
     dp::loader loader([&](std::uint64_t) { return make(); }, records, [](dp::index sample) { return sample; },
                       dp::collect, {.epochs = 3, .resume = run.at_step_5});
@@ -211,8 +218,9 @@ TEST_CASE("a loader ends the epoch of release 1.0 on its plan, and keeps the sch
 
 TEST_CASE("damage to a stored plan's schedule is an error") {
     scratch_folder const folder;
-    auto const make = [](bool keep_schedule) {
-        return dp::blend({{dp::indices(6)}}, {.size = 6, .changes = {{3, {1}}}, .keep_schedule = keep_schedule}) |
+    auto const make = [](bool has_schedule) {
+        dp::order const mixed = dp::blend({{dp::indices(6)}}, {.size = 6, .changes = {{3, {1}}}});
+        return (has_schedule ? mixed : dp::order(mixed.shared_source())) |
                dp::pack(random_lengths(6, 8), {.max_tokens = 8});
     };
     dp::checkpoint const old = dp::make_checkpoint(make(false), {});

@@ -56,13 +56,11 @@ struct blend_options {
     std::optional<count> size{};
     dataparallel::exhausted exhausted = dataparallel::exhausted::error;
     blend_unit unit = blend_unit::samples;
-    /// Whether each pass over a source is shuffled.
+    /// Whether each pass over a source is shuffled, which ends any schedule that the source has of its own.
     bool shuffle = true;
     /// By ascending position.
     std::vector<weight_change> changes{};
     blend_shares shares = blend_shares::rounded;
-    /// Whether later adaptors and planners keep each sample between the changes of weights that it was drawn between.
-    bool keep_schedule = true;
 };
 
 struct blend_origin {
@@ -86,8 +84,8 @@ struct blend_draw {
 class blend_view : public order {
 public:
     /// For the library's own use.
-    blend_view(std::shared_ptr<detail::blend_order const> const& blended, detail::order_schedule schedule)
-        : order(blended, std::move(schedule)), parts_(blended) {}
+    blend_view(std::shared_ptr<detail::blend_order const> const& blended, std::vector<index> changes)
+        : order(blended, std::move(changes)), parts_(blended) {}
 
     /// The items of all sources, which every index of this order is below.
     std::uint64_t items() const { return parts_->first_index().back(); }
@@ -160,15 +158,11 @@ inline void check_blend(std::size_t sources, blend_options const& options) {
     }
 }
 
-inline order_schedule schedule_of(std::shared_ptr<blend_order const> const& blended, blend_options const& options) {
-    if (!options.keep_schedule) return {{}, blended};
-    order_schedule schedule{blended->changes_of_sources(options.exhausted == exhausted::repeat), blended};
-    for (weight_change const& change : options.changes) schedule.changes.push_back(change.position);
-    if (!std::ranges::all_of(blended->sources(), &order::is_as_in_1_0))
-        schedule.in_1_0 = nullptr; // Its indices would stand for other items than `origin` says.
-    else if (options.shuffle && std::ranges::any_of(blended->sources(), &order::has_schedule))
-        schedule.in_1_0 = blended->without_phases();
-    return schedule;
+inline std::vector<index> changes_of(blend_order const& blended, blend_options const& options) {
+    std::vector<index> changes;
+    if (!options.shuffle) changes = blended.changes_of_sources();
+    for (weight_change const& change : options.changes) changes.push_back(change.position);
+    return changes;
 }
 
 } // namespace detail
@@ -182,7 +176,7 @@ inline blend_view blend(std::vector<blend_source> const& sources, blend_options 
     std::vector<std::uint64_t> sizes;
     std::vector<double> first_weights;
     for (blend_source const& source : sources) {
-        items.push_back(options.keep_schedule ? source.items.kept() : order(source.items.kept().shared_source()));
+        items.push_back(source.items.kept());
         sizes.push_back(source.items.size());
         first_weights.push_back(source.weight);
     }
@@ -219,7 +213,7 @@ inline blend_view blend(std::vector<blend_source> const& sources, blend_options 
     auto const blended = std::make_shared<detail::blend_order const>(
         std::move(items), std::move(schedule), size, options.shuffle ? std::optional(key) : std::nullopt,
         parameters.value());
-    return {blended, detail::schedule_of(blended, options)};
+    return {blended, detail::changes_of(*blended, options)};
 }
 
 } // namespace dataparallel

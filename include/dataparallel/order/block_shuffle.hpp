@@ -1,7 +1,6 @@
 #pragma once
 
 #include <dataparallel/order/detail/block_layout.hpp>
-#include <dataparallel/order/detail/phases.hpp>
 #include <dataparallel/order/order.hpp>
 
 #include <algorithm>
@@ -242,32 +241,13 @@ private:
     permutation_family small_;
 };
 
-/// How many samples of each block lie among `positions`.
-inline std::vector<std::uint64_t> sizes_within(column const& sizes, interval positions) {
-    std::vector<std::uint64_t> within(sizes.size());
-    sizes.fill(0, within, "block_sizes");
-    index end = 0;
-    for (std::uint64_t& size : within) {
-        index const first = std::clamp(end, positions.first, positions.end);
-        end = checked_add(end, size, "the sum of block_sizes");
-        size = std::clamp(end, positions.first, positions.end) - first;
-    }
-    return within;
-}
-
 } // namespace detail
 
 /// `order | block_shuffle(...)`: CorgiPile's two levels. Blocks of consecutive positions come in a random sequence, and
 /// the samples of a few blocks at a time are shuffled together. It is a permutation with random access.
 inline auto block_shuffle(block_shuffle_options const& options) {
-    return detail::pipe_from_order([options](order const& base) {
-        return detail::adapt_by_phase(base, [&](order const& part, index first) {
-            block_shuffle_options own = options;
-            if (own.block_sizes && part.size() != base.size())
-                own.block_sizes = detail::sizes_within(*own.block_sizes, {first, first + part.size()});
-            return detail::order_of<detail::block_shuffle_source>(part, own);
-        });
-    });
+    return detail::pipe_from_order(
+        [options](order const& base) { return detail::order_of<detail::block_shuffle_source>(base.kept(), options); });
 }
 
 } // namespace dataparallel

@@ -77,8 +77,7 @@ order make_order(count size, IndexAt index_at, make_order_options const& options
 template <std::invocable<order const&> Adapt>
 auto make_adaptor(Adapt adapt) {
     return detail::pipe_from_order([adapt = std::move(adapt)](order const& base) {
-        return detail::join_phases(
-            base.kept(), [&](order const& part, index /*first*/) { return order(adapt(part)).kept(); }, nullptr);
+        return detail::join_phases(base.kept(), [&](order const& part) { return order(adapt(part)).kept(); });
     });
 }
 

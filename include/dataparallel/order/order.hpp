@@ -25,14 +25,6 @@ inline void check_positions(index first, std::uint64_t wanted, std::uint64_t siz
         fail<config_error>("position ", std::max(first, size), " is past the end of ", what, " of size ", +size);
 }
 
-/// What an order knows of the blends with changes of weights that it comes from.
-struct order_schedule {
-    /// The positions that start a phase, across which nothing may move a sample. They ascend within (0, size).
-    std::vector<index> changes;
-    /// The order that release 1.0 made of the same pipeline, for its checkpoints. Null if there is none.
-    std::shared_ptr<order_source const> in_1_0;
-};
-
 } // namespace detail
 
 /// Which samples come in what sequence: an immutable, sized, random-access view of `index`.
@@ -61,23 +53,16 @@ public:
     detail::order_source const& source() const { return *source_; }
     std::shared_ptr<detail::order_source const> const& shared_source() const { return source_; }
 
-    /// Sorts the changes, and leaves out those that part nothing.
-    order(std::shared_ptr<detail::order_source const> source, detail::order_schedule schedule)
-        : source_(std::move(source)) {
-        std::vector<index>& all = schedule.changes;
-        std::erase_if(all, [this](index position) { return position == 0 || position >= size(); });
-        std::ranges::sort(all);
-        all.erase(std::unique(all.begin(), all.end()), all.end());
-        if (!all.empty() || schedule.in_1_0 != source_)
-            schedule_ = std::make_shared<detail::order_schedule>(std::move(schedule));
+    /// `changes` are the positions at which a blend's weights change. Those that part nothing are left out.
+    order(std::shared_ptr<detail::order_source const> source, std::vector<index> changes) : source_(std::move(source)) {
+        std::erase_if(changes, [this](index position) { return position == 0 || position >= size(); });
+        std::ranges::sort(changes);
+        changes.erase(std::unique(changes.begin(), changes.end()), changes.end());
+        if (!changes.empty()) changes_ = std::make_shared<std::vector<index>>(std::move(changes));
     }
 
-    bool has_schedule() const { return schedule_ != nullptr; }
-    std::span<index const> changes() const { return schedule_ ? schedule_->changes : std::span<index const>(); }
-    std::shared_ptr<detail::order_source const> const& source_in_1_0() const {
-        return schedule_ ? schedule_->in_1_0 : source_;
-    }
-    bool is_as_in_1_0() const { return source_in_1_0() == source_; }
+    /// The positions that start a phase, across which no planner may move a sample. They ascend within (0, size).
+    std::span<index const> changes() const { return changes_ ? *changes_ : std::span<index const>(); }
 
     /// What to keep of this order: a copy if it refers to a named container, and itself otherwise.
     order kept() const {
@@ -87,7 +72,7 @@ public:
 
 private:
     std::shared_ptr<detail::order_source const> source_;
-    std::shared_ptr<detail::order_schedule const> schedule_;
+    std::shared_ptr<std::vector<index> const> changes_;
 };
 
 namespace detail {

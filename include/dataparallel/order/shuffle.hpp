@@ -1,7 +1,6 @@
 #pragma once
 
 #include <dataparallel/order/detail/permutation.hpp>
-#include <dataparallel/order/detail/phases.hpp>
 #include <dataparallel/order/order.hpp>
 
 #include <span>
@@ -43,13 +42,11 @@ private:
 } // namespace detail
 
 /// `order | shuffle(...)`: a permutation of the order for each seed and epoch, in constant memory.
-/// Like every adaptor, it moves no sample across a blend's change of weights.
+/// It ends a blend's schedule.
 inline auto shuffle(shuffle_options const& options = {}) {
     return detail::pipe_from_order([options](order const& base) {
-        return detail::adapt_by_phase(base, [&](order const& part, index first) {
-            std::uint64_t const key = detail::digest_of("shuffle", options.seed, options.epoch, part.size());
-            return detail::order_of<detail::shuffle_source>(part, first == 0 ? key : detail::digest_of(key, first));
-        });
+        std::uint64_t const key = detail::digest_of("shuffle", options.seed, options.epoch, base.size());
+        return detail::order_of<detail::shuffle_source>(base.kept(), key);
     });
 }
 

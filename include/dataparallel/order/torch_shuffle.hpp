@@ -1,6 +1,5 @@
 #pragma once
 
-#include <dataparallel/order/detail/phases.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/order/shuffle.hpp>
 
@@ -59,9 +58,7 @@ private:
 inline auto torch_shuffle(shuffle_options const& options = {}) {
     return detail::pipe_from_order([options](order const& base) {
         auto const seed = static_cast<std::uint32_t>(options.seed + options.epoch);
-        return detail::adapt_by_phase(base, [seed](order const& part, index /*first*/) {
-            return detail::order_of<detail::torch_shuffle_source>(part, seed);
-        });
+        return detail::order_of<detail::torch_shuffle_source>(base.kept(), seed);
     });
 }
 

@@ -1,13 +1,11 @@
 #pragma once
 
 #include <dataparallel/core/random.hpp>
-#include <dataparallel/order/detail/phases.hpp>
 #include <dataparallel/order/detail/weighted_draws.hpp>
 #include <dataparallel/order/order.hpp>
 
 #include <algorithm>
 #include <memory>
-#include <numeric>
 #include <optional>
 #include <ranges>
 #include <span>
@@ -76,27 +74,6 @@ inline std::vector<std::uint64_t> weights_by_position(order const& base, compact
     return values;
 }
 
-/// How many of the draws fall to each phase of `base`: its share of the weights or, without replacement, what one round
-/// of draws over all phases takes from it.
-inline std::vector<std::uint64_t> draws_by_phase(order const& base, std::vector<std::uint64_t> const& weights,
-                                                 std::uint64_t draws, std::uint64_t key, bool replacement) {
-    std::span<index const> const changes = base.changes();
-    std::vector<std::uint64_t> shares(changes.size() + 1);
-    auto const share_at = [&](index position) -> std::uint64_t& {
-        return shares[static_cast<std::size_t>(std::ranges::upper_bound(changes, position) - changes.begin())];
-    };
-    if (!replacement) {
-        for (index const position : draw_distinct(weights, draws, random_stream(key))) ++share_at(position);
-        return shares;
-    }
-    for (index position = 0; position < weights.size(); ++position) share_at(position) += weights[position];
-    std::partial_sum(shares.begin(), shares.end(), shares.begin());
-    std::uint64_t const total = shares.back();
-    for (std::uint64_t& share : shares) share = static_cast<std::uint64_t>(uint128{share} * draws / total);
-    std::adjacent_difference(shares.begin(), shares.end(), shares.begin());
-    return shares;
-}
-
 inline order draw_weighted(order const& base, compact_weights const& by_sample, weighted_options const& options) {
     check_weighted_limit(base.size());
     if (base.empty() && options.size.value_or(0) == 0) return base.kept();
@@ -107,19 +84,7 @@ inline order draw_weighted(order const& base, compact_weights const& by_sample, 
         fail<config_error>("weighted: size is ", draws, " but only ", positive,
                            " samples have a positive weight; lower it, or draw with replacement");
     std::uint64_t const key = digest_of("weighted", options.seed, options.epoch);
-    if (!base.has_schedule())
-        return order_of<weighted_source>(base.kept(), std::move(weights), draws, key, options.replacement);
-
-    std::vector<std::uint64_t> const shares = draws_by_phase(base, weights, draws, key, options.replacement);
-    auto next_share = shares.begin();
-    auto const draw_phase = [&](order const& part, index first) {
-        auto const own = std::span(weights).subspan(first, part.size());
-        return order_of<weighted_source>(part, std::vector(own.begin(), own.end()), *next_share++,
-                                         digest_of(key, first), options.replacement);
-    };
-    return join_phases(base, draw_phase, adapted_in_1_0(base, [&](order const& whole) {
-                           return draw_weighted(whole, by_sample, options);
-                       }));
+    return order_of<weighted_source>(base.kept(), std::move(weights), draws, key, options.replacement);
 }
 
 } // namespace detail

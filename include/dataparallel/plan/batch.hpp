@@ -77,8 +77,8 @@ inline plan plan_fixed(order const& given, std::optional<column> const& lengths,
                            shape.run, " in ", shape.lanes,
                            " lanes; make them equal, or ranks read each other's blocks");
     for (index const change : samples.changes()) state.changes.push_back({change / size, change % size});
-    if (samples.has_schedule() && samples.source_in_1_0())
-        state.in_1_0 = std::make_shared<plan_in_1_0>([before = order(samples.source_in_1_0()),
+    if (!samples.changes().empty())
+        state.in_1_0 = std::make_shared<plan_in_1_0>([before = order(samples.shared_source()),
                                                       known = lengths ? std::optional(kept) : std::nullopt,
                                                       options] { return plan_fixed(before, known, options); });
     return plan(std::move(state));

@@ -74,10 +74,7 @@ inline void require_same_plan(checkpoint const& saved, plan_state const& state, 
     if (saved.data_digest != now.data_digest) note("the identity of the data changed");
     if (!changes.empty())
         fail<checkpoint_error>("resume: the checkpoint is of another plan: ", changes,
-                               ". Make the plan as it was; to change it in mid-epoch, plan anew from remaining()",
-                               !state.changes.empty() && !state.in_1_0
-                                   ? ". If release 1.0 wrote the checkpoint, set the blend's keep_schedule to false"
-                                   : "");
+                               ". Make the plan as it was; to change it in mid-epoch, plan anew from remaining()");
     if (saved.step > state.steps)
         fail<checkpoint_error>("resume: the checkpoint is at step ", saved.step, " but the epoch has ", state.steps,
                                " steps");

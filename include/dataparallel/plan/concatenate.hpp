@@ -42,8 +42,6 @@ public:
     bool is_identity() const override { return true; }
     std::uint64_t digest() const override { return digest_of(parameters_.value(), documents_.source().digest()); }
 
-    order const& documents() const { return documents_; }
-
     /// The rows that the documents' changes of weights fall in are a phase of their own.
     std::vector<index> changes() const {
         std::vector<index> rows;
@@ -94,7 +92,7 @@ class token_rows : public order {
 public:
     /// For the library's own use.
     explicit token_rows(std::shared_ptr<detail::row_source const> const& rows)
-        : order(rows, {rows->changes(), rows->documents().is_as_in_1_0() ? rows : nullptr}), rows_(rows) {}
+        : order(rows, rows->changes()), rows_(rows) {}
 
     /// The stretches of documents that make up a row, in sequence.
     std::vector<piece> pieces(index row) const {

@@ -67,10 +67,7 @@ template <class BatchesOf>
 plan plan_with(order const& samples, std::optional<column> const& lengths, BatchesOf const& batches_of,
                make_planner_options const& options) {
     plan_state const state = new_users_plan(lengths.has_value(), options);
-    std::vector<index> const changes(samples.changes().begin(), samples.changes().end());
-    // Release 1.0 had no such plan, so its order is left out.
-    order const input = samples.has_schedule() ? order(samples.shared_source(), {changes, nullptr}) : samples;
-    return plan_by_window(input, state, options, "make_planner", [=](order const& window) {
+    auto const planner = [=](order const& window) {
         returned_batches returned(window, lengths);
         for (auto&& batch : batches_of(window)) {
             for (std::ranges::range_value_t<decltype(batch)> const entry : batch) returned.add(entry);
@@ -79,7 +76,8 @@ plan plan_with(order const& samples, std::optional<column> const& lengths, Batch
         auto batches = std::move(returned).finish(options.allow_loss);
         if (state.max_tokens != 0) require_budget(*batches, state.context, state.max_tokens);
         return batches;
-    });
+    };
+    return plan_by_window(samples, state, options, "make_planner", planner, /*is_in_1_0=*/false);
 }
 
 } // namespace detail

@@ -92,7 +92,7 @@ inline order remaining_runs(plan const& rest, order const& base) {
         size += list.samples(first, end - first);
     });
     auto const left = std::make_shared<stretches_source>(base, std::move(stretches), size);
-    return {left, {std::move(changes), left}};
+    return {left, std::move(changes)};
 }
 
 template <class Visit>
@@ -151,7 +151,7 @@ inline std::map<index, std::uint64_t> copies_of_split_samples(plan const& rest, 
         }
     });
     auto const left = std::make_shared<detail::listed_source>(column(std::move(samples)));
-    return {left, {std::move(changes), left}};
+    return {left, std::move(changes)};
 }
 
 } // namespace dataparallel

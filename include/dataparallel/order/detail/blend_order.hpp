@@ -2,7 +2,6 @@
 
 #include <dataparallel/order/detail/blend_schedule.hpp>
 #include <dataparallel/order/detail/permutation_family.hpp>
-#include <dataparallel/order/detail/phases.hpp>
 #include <dataparallel/order/order.hpp>
 
 #include <algorithm>
@@ -27,7 +26,6 @@ public:
           shuffle_key_(shuffle_key),
           parameters_(parameters) {
         for (order const& items : sources_) {
-            has_phases_ = has_phases_ || !items.changes().empty();
             bool const is_small = shuffle_key && items.size() <= permutation::max_table_size;
             small_shuffles_.emplace_back(is_small ? items.size() : 0,
                                          digest_of(shuffle_key.value_or(0), small_shuffles_.size()));
@@ -41,30 +39,19 @@ public:
     /// One more than there are sources.
     std::vector<index> const& first_index() const { return first_index_; }
 
-    /// The same blend, with each pass shuffled across the changes that its source has of its own.
-    std::shared_ptr<blend_order const> without_phases() const {
-        std::vector<order> plain;
-        plain.reserve(sources_.size());
-        for (order const& items : sources_) plain.emplace_back(items.shared_source());
-        return std::make_shared<blend_order>(std::move(plain), schedule_, size(), shuffle_key_, parameters_);
-    }
-
-    /// The positions at which sources that have changes of their own reach one, or start another pass.
-    std::vector<index> changes_of_sources(bool repeats) const {
-        constexpr std::uint64_t limit = 65'536;
+    /// The positions at which sources that have changes of their own reach one, or start another pass. Of each source
+    /// it follows as many whole passes as hold 65,536 changes, and at least one.
+    std::vector<index> changes_of_sources() const {
         std::vector<index> found;
         std::vector<std::uint64_t> most(sources_.size(), no_limit);
         for (std::size_t source = 0; source < sources_.size(); ++source) {
             std::span<index const> const own = sources_[source].changes();
             if (own.empty()) continue;
-            std::uint64_t const passes = repeats ? ceil_div(schedule_.draws_of(source), size_of(source)) : 1;
-            if (found.size() + uint128{passes} * (own.size() + 1) > limit)
-                fail<config_error>("blend: source ", source, " has ", own.size(), " changes of weights in each of ",
-                                   passes, " passes, and a blend follows ", limit,
-                                   " of its sources' at most; set keep_schedule to false");
+            std::uint64_t const passes =
+                std::min(ceil_div(schedule_.draws_of(source), size_of(source)), ceil_div(65'536, own.size()));
             for (std::uint64_t pass = 0; pass < passes; ++pass) {
-                for (std::size_t k = pass == 0 ? 1 : 0; k <= own.size(); ++k) {
-                    most[source] = pass * size_of(source) + (k == 0 ? 0 : own[k - 1]);
+                for (std::size_t k = 0; k <= own.size(); ++k) {
+                    most[source] = pass * size_of(source) + (k < own.size() ? own[k] : size_of(source));
                     if (auto const position = schedule_.first_overdraw(most)) found.push_back(*position);
                 }
             }
@@ -98,11 +85,7 @@ public:
 
     std::uint64_t digest() const override {
         detail::digest all;
-        for (order const& items : sources_) {
-            all.add(items.source().digest());
-            if (shuffle_key_)
-                for (index const change : items.changes()) all.add(change);
-        }
+        for (order const& items : sources_) all.add(items.source().digest());
         return all.add(parameters_).value();
     }
 
@@ -112,25 +95,12 @@ private:
     /// The places of a source that one pass draws, from its `first` draw on.
     void shuffled_places(std::uint64_t source, std::uint64_t pass, index first, std::span<index> out) const {
         std::uint64_t const key = digest_of(shuffle_key_.value_or(0), source, pass);
-        if (has_phases_ && !sources_[source].changes().empty()) [[unlikely]] {
-            shuffled_within_phases(sources_[source], key, first, out);
-        } else if (permutation_family const& family = small_shuffles_[source]; family.size() != 0) {
+        if (permutation_family const& family = small_shuffles_[source]; family.size() != 0) {
             random_stream random(key);
             permutation_family::member const shuffle = family.draw(random);
             for (index& place : out) place = family(shuffle, first++);
         } else {
             permutation(size_of(source), key).fill(first, out);
-        }
-    }
-
-    static void shuffled_within_phases(order const& items, std::uint64_t key, index first, std::span<index> out) {
-        while (!out.empty()) {
-            interval const phase = phase_at(items, first);
-            std::span<index> const part = out.first(std::min<std::uint64_t>(out.size(), phase.end - first));
-            permutation(phase.size(), digest_of(key, phase.first)).fill(first - phase.first, part);
-            for (index& place : part) place += phase.first;
-            first += part.size();
-            out = out.subspan(part.size());
         }
     }
 
@@ -170,8 +140,6 @@ private:
     blend_schedule schedule_;
     std::optional<std::uint64_t> shuffle_key_;
     std::uint64_t parameters_;
-    /// Whether some source has changes of its own.
-    bool has_phases_ = false;
     std::vector<index> first_index_{0};
     /// By source; empty for one that is too large to need a table.
     std::vector<permutation_family> small_shuffles_;

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <dataparallel/os/fork.hpp>
+#include <dataparallel/os/per_process.hpp>
 
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -18,20 +17,13 @@ namespace dataparallel::detail {
 template <class Window>
 class window_cache {
 public:
-    window_cache() = default;
-    window_cache(window_cache const&) = delete;
-    window_cache& operator=(window_cache const&) = delete;
-    ~window_cache() {
-        if (!table_.load()->home.is_inherited()) delete table_.load();
-    }
-
     /// Call it before any thread reads.
     void keep_at_least(std::size_t windows) { capacity_ = std::max(capacity_, windows); }
 
     /// `make` runs under the lock, so that threads that want one window make it once.
     template <class Make>
     std::shared_ptr<Window const> get(std::uint64_t number, Make const& make) const {
-        table& all = own_table();
+        table& all = table_.get();
         std::scoped_lock const lock(all.mutex);
         if (auto const found = all.known.find(number); found != all.known.end())
             if (auto window = found->second.lock()) return window;
@@ -47,24 +39,14 @@ public:
 
 private:
     struct table {
-        os::home_process home;
         std::mutex mutex;
         std::deque<std::shared_ptr<Window const>> latest;
         std::map<std::uint64_t, std::weak_ptr<Window const>> known;
         std::size_t purge_at = 16;
     };
 
-    /// A forked child starts a table of its own. It never touches its parent's, which a thread that the child lacks
-    /// may have left locked and half changed.
-    table& own_table() const {
-        table* current = table_.load();
-        if (!current->home.is_inherited()) return *current;
-        auto fresh = std::make_unique<table>();
-        return table_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
-    }
-
     std::size_t capacity_ = 3;
-    mutable std::atomic<table*> table_ = new table;
+    mutable os::per_process<table> table_;
 };
 
 } // namespace dataparallel::detail

@@ -113,9 +113,10 @@ inline plan plan_windows(order const& samples, plan_state state, std::uint64_t w
 }
 
 /// Completes `state` with the options that the dynamic planners share, and with the batches that `planner` makes.
+/// `is_in_1_0` says whether release 1.0 had this planner, and so may have written a checkpoint of it.
 template <class Options>
 plan plan_by_window(order const& samples, plan_state state, Options const& options, std::string_view who,
-                    window_planner const& planner) {
+                    window_planner const& planner, bool is_in_1_0 = true) {
     std::uint64_t const window = require_positive(options.window, message(who, ": window"));
     if (std::uint64_t const lanes = samples.source().lanes().lanes; lanes > 1)
         fail<config_error>(who, ": the order has ", lanes, " lanes, which need batches of one size; use one lane");
@@ -127,8 +128,8 @@ plan plan_by_window(order const& samples, plan_state state, Options const& optio
     state.set_steps(options.batches_per_step, options.tail, who);
     check_piece_limit(std::min(window, samples.size()), who);
     bool const reads_again = window < samples.size();
-    if (samples.has_schedule() && samples.source_in_1_0()) {
-        std::function<plan()> make = [before = order(samples.source_in_1_0()), state, window, planner] {
+    if (is_in_1_0 && !samples.changes().empty()) {
+        std::function<plan()> make = [before = order(samples.shared_source()), state, window, planner] {
             return plan_windows(before, state, window, planner);
         };
         if (!reads_again) make = [made = make()] { return made; }; // The lengths may be gone by the time of a resume.
