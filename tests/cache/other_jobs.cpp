@@ -86,6 +86,20 @@ TEST_CASE("without locks, a job that is overtaken keeps its staging, and the fir
     CHECK(entries_of(root / "cache").size() == 1);
 }
 
+TEST_CASE("without locks, the parts of a job that is overtaken and then fails are removed by the next call") {
+    with_locks const simulated(locks::missing);
+    scratch_folder const root;
+    dp::build_once_options const options{.directory = root.path(), .key = "k"};
+    auto const overtaken = [&](std::uint64_t part, auto const&) {
+        if (part == 0) return;
+        build_alone(options, 4, [](auto, auto const&) {});
+        throw std::runtime_error("bad shard");
+    };
+    CHECK_THROWS_WITH(build_alone(options, 4, overtaken), says("bad shard"));
+    build_alone(options, 4, write_new_part);
+    CHECK(entries_of(root.path()).size() == 1);
+}
+
 TEST_CASE("without locks, jobs that start at once all get a whole cache") {
     with_locks const simulated(GENERATE(locks::missing, locks::per_node));
     for (int round = 0; round < 10; ++round) {

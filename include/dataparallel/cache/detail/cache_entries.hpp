@@ -55,16 +55,17 @@ public:
     }
 
     /// Removes what ended calls have left, but their finished work only if `is_published`.
-    /// Returns whether something is left that a later call should remove.
+    /// Returns whether something is left, of a running call too, that a later call may have to remove.
     bool remove_debris(bool is_published) const {
-        for (auto const& call : names_after("ballot-"))
-            if (leader_file::is_abandoned(leader_name(call))) ::unlink(leader_name(call).c_str());
         bool is_any_left = false;
+        for (auto const& call : names_after("ballot-"))
+            if (!leader_file::is_abandoned(leader_name(call)) || ::unlink(leader_name(call).c_str()) != 0)
+                is_any_left = true;
         for (auto const& work : work_folders()) {
             bool const is_useful = !is_published && work.has_results();
             auto const debris = is_useful ? work.scratch() : work.root;
             if (work.has_ended) rename_and_remove(debris);
-            is_any_left = is_any_left || !work.has_ended || disk::is_present(debris);
+            is_any_left = is_any_left || disk::is_present(debris);
         }
         return is_any_left;
     }

@@ -40,8 +40,12 @@ public:
     cache_job& operator=(cache_job const&) = delete;
     /// Parts are always kept, and a whole build unless a function of the user's threw.
     ~cache_job() {
-        if (!lock_ || recipe_.parts != 0 || home_.is_inherited()) return;
-        if (!work_.has_results() || (steps_.has_failed() && !is_built_everywhere_)) remove_tree(work_.root);
+        if (!lock_ || home_.is_inherited()) return;
+        if (recipe_.parts == 0 && (!work_.has_results() || (steps_.has_failed() && !is_built_everywhere_)))
+            remove_tree(work_.root);
+        leader_file_.remove();
+        // If another job has published meanwhile, no later build will come to remove what is kept.
+        lock_.release(/*keep_file=*/disk::is_present(entries_.published().manifest));
     }
 
     disk::path run() {
@@ -214,7 +218,7 @@ private:
     cache_entries entries_;
     work_folder work_;
     build_lock lock_;
-    leader_file leader_file_; // It goes first, so the lock's next holder finds this call ended.
+    leader_file leader_file_;
     std::uint64_t token_ = 0; // Tells this call from all others.
     int leader_ = -1;
     bool is_lacking_ = false;
