@@ -11,13 +11,14 @@
 namespace {
 
 /// `settings` is "NAME=value NAME=value ...".
-dp::launch_info launch_with(std::string const& settings) {
+dp::environment_lookup environment_of(std::string const& settings) {
     std::map<std::string, std::string> variables;
     std::istringstream words(settings);
     for (std::string word; words >> word;) variables[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
-    return dp::detect_launch(
-        [&](char const* name) { return variables.contains(name) ? variables[name].c_str() : nullptr; });
+    return [variables](char const* name) { return variables.contains(name) ? variables.at(name).c_str() : nullptr; };
 }
+
+dp::launch_info launch_with(std::string const& settings) { return dp::detect_launch(environment_of(settings)); }
 
 std::string const in_a_step = "SLURM_JOB_ID=9 SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2 SLURM_NTASKS=2 ";
 
@@ -165,4 +166,11 @@ TEST_CASE("launchers may run inside one another") {
 TEST_CASE("PMIx variables that no launcher set for this process are passed over") {
     CHECK(launch_with("OMPI_MCA_ess=singleton PMIX_RANK=0") == dp::launch_info());
     CHECK(launch_with("SLURM_JOB_ID=9 SLURM_PROCID=0 PMIX_NAMESPACE=slurm.pmix.8.0 PMIX_RANK=2") == dp::launch_info());
+}
+
+TEST_CASE("a lower bound on the number of ranks is known under every launcher") {
+    for (auto const& launcher : all_launchers) {
+        CHECK(dp::detail::least_launched_ranks(environment_of(task_of(launcher, 0, 1))) == 1);
+        CHECK(dp::detail::least_launched_ranks(environment_of(task_of(launcher, 2, 3))) == 3);
+    }
 }

@@ -281,4 +281,18 @@ inline launch_info detect_launch(environment_lookup const& lookup = [](char cons
     return {};
 }
 
+namespace detail {
+
+/// `detect_launch().ranks`, or a lower bound under a launcher that gives no number. It is for a caller that learns its
+/// place elsewhere, as from MPI.
+inline std::int64_t least_launched_ranks(environment_lookup const& lookup = [](char const* name) {
+    return std::getenv(name);
+}) {
+    launch_reader const env(lookup);
+    auto const claims = launch_claims(env);
+    bool const is_unread = !env.has("RANK") && !claims.empty() && claims.front().names.kind == launcher::none;
+    return is_unread ? claims.front().least_ranks : detect_launch(lookup).ranks;
+}
+
+} // namespace detail
 } // namespace dataparallel

@@ -21,7 +21,7 @@ public:
     using pause = std::optional<std::chrono::microseconds>;
 
     template <class Step>
-    explicit background_thread(Step step) {
+    explicit background_thread(Step const& step) {
         constexpr std::size_t threads_of_a_builder = 3; // the work, `space_watch` and `leader_file`
         state_->thread = os::start_thread("build_once", threads_of_a_builder, [&shared = *state_, step] {
             while (pause const next = step()) {
