@@ -79,14 +79,21 @@ public:
         : file_table("megatron_records", from, detail::megatron_data_files(from, listed), {options.detect_changes}),
           limit_(detail::require_positive(options.max_record_bytes, "megatron_records: max_record_bytes")) {
         std::erase_if(listed, [](file_info const& file) { return file.name.ends_with(".bin"); });
-        index_ = std::make_shared<detail::megatron_index>(*this, listed);
-        set_counts([this](std::size_t file) { return index_->shard_of(file).sequences; });
-        if (!lengths().empty()) longest_ = *std::ranges::max_element(lengths());
+        take_index(detail::read_megatron_indexes(*this, listed));
     }
 
     /// Opens `prefix.idx` and `prefix.bin`.
     megatron_records(any_storage const& from, std::string_view prefix, megatron_records_options const& options = {})
         : megatron_records(from, std::vector{from.stat(std::string(prefix) + ".idx")}, options) {}
+
+    /// For the library's own use. `data` has the `.bin` files.
+    megatron_records(file_table data, detail::megatron_index checked, std::uint64_t max_record_bytes)
+        : file_table(std::move(data)), limit_(max_record_bytes) {
+        take_index(std::move(checked));
+    }
+
+    /// For the library's own use.
+    detail::shared_table<std::uint32_t> const& length_table() const { return index_->length_table(); }
 
     /// Of every sequence, in tokens: what a planner takes. Valid while any copy of the source is.
     std::span<std::uint32_t const> lengths() const { return index_->lengths(); }
@@ -157,6 +164,12 @@ public:
 
 private:
     using block = view_block<std::span<Token const>>;
+
+    void take_index(detail::megatron_index checked) {
+        index_ = std::make_shared<detail::megatron_index const>(std::move(checked));
+        set_counts([this](std::size_t file) { return index_->shard_of(file).sequences; });
+        longest_ = index_->longest();
+    }
 
     bool is_oversize(std::uint64_t length) const { return length * sizeof(Token) > limit_; }
     bool is_native(std::size_t file) const { return index_->shard_of(file).code == detail::megatron_code<Token>; }

@@ -42,6 +42,8 @@ inline std::uint64_t highest_of(std::span<std::uint64_t const> values) {
     return highest;
 }
 
+class table_store;
+
 /// `what` is the user's name for the values, for the error that a negative one throws.
 class column_source {
 public:
@@ -198,6 +200,10 @@ public:
         return copy;
     }
 
+    /// Null unless the tables that planners work out from these values are cached.
+    std::shared_ptr<detail::table_store const> const& tables() const { return tables_; }
+    void set_tables(std::shared_ptr<detail::table_store const> tables) { tables_ = std::move(tables); }
+
     bool shares_values_with(column const& other) const { return source_ == other.source_; }
 
 private:
@@ -214,6 +220,7 @@ private:
     }
 
     std::shared_ptr<detail::column_source const> source_;
+    std::shared_ptr<detail::table_store const> tables_;
     std::uint64_t size_ = 0;
 };
 

@@ -112,9 +112,10 @@ inline auto bucket(column lengths, bucket_options const& options) {
         std::uint64_t const buckets = detail::require_positive(options.buckets, "bucket: buckets");
         detail::plan_state state = rules.new_plan(batch_layout::padded);
         state.options_digest = detail::digest_of(state.options_digest, buckets);
-        return detail::plan_by_window(samples, std::move(state), options, rules.who, [=](order const& window) {
-            return detail::bucket_window(window, kept, rules, buckets);
-        });
+        return detail::plan_by_window(
+            samples, std::move(state), options, rules.who,
+            [=](order const& window) { return detail::bucket_window(window, kept, rules, buckets); }, true,
+            detail::plan_tables(lengths, rules.groups));
     });
 }
 

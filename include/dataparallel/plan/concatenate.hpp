@@ -1,9 +1,9 @@
 #pragma once
 
-#include <dataparallel/core/detail/search.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/order/tail.hpp>
 #include <dataparallel/plan/batch_view.hpp>
+#include <dataparallel/plan/detail/document_starts.hpp>
 
 #include <algorithm>
 #include <memory>
@@ -27,20 +27,16 @@ namespace detail {
 /// The row numbers 0, 1, 2, ..., and where each row lies among the documents.
 class row_source final : public order_source {
 public:
-    /// `starts` has the tokens before each position of `documents`, and then all.
-    row_source(order documents, std::vector<std::uint64_t> starts, concatenate_options const& options)
-        : order_source(rows_of(starts.back(), options)),
+    row_source(order documents, document_starts starts, concatenate_options const& options)
+        : order_source(rows_of(starts.tokens(), options)),
           documents_(std::move(documents)),
           starts_(std::move(starts)),
           length_(options.length),
-          overlap_(options.overlap) {
-        parameters_.add("rows").add(length_).add(overlap_).add(size());
-        for (std::uint64_t const start : starts_) parameters_.add(start);
-    }
+          overlap_(options.overlap) {}
 
     void gather(std::span<index> /*positions*/) const override {}
     bool is_identity() const override { return true; }
-    std::uint64_t digest() const override { return digest_of(parameters_.value(), documents_.source().digest()); }
+    std::uint64_t digest() const override { return digest_of(starts_.digest(), documents_.source().digest()); }
 
     /// The rows that the documents' changes of weights fall in are a phase of their own.
     std::vector<index> changes() const {
@@ -52,37 +48,36 @@ public:
         return rows;
     }
 
-    std::uint64_t tokens_in(index row) const { return std::min(length_ + overlap_, starts_.back() - row * length_); }
+    std::uint64_t tokens_in(index row) const { return std::min(length_ + overlap_, starts_.tokens() - row * length_); }
 
     std::uint64_t dropped_tokens() const {
-        return starts_.back() - (size() == 0 ? 0 : (size() - 1) * length_ + tokens_in(size() - 1));
+        return starts_.tokens() - (size() == 0 ? 0 : (size() - 1) * length_ + tokens_in(size() - 1));
     }
 
     std::vector<piece> pieces(index row) const {
         std::vector<piece> found;
         std::uint64_t next = row * length_;
         std::uint64_t const end = next + tokens_in(row);
-        for (auto const* after = &starts_[segment_of(starts_, next) + 1]; next < end; ++after) {
-            if (*after == next) continue; // An empty document.
-            index const document = documents_[static_cast<index>(after - starts_.data()) - 1];
-            found.push_back({document, next - after[-1], std::min(*after, end) - next});
+        for (index position = starts_.position_of(next); next < end; ++position) {
+            std::uint64_t const after = starts_[position + 1];
+            if (after == next) continue; // An empty document.
+            found.push_back({documents_[position], next - starts_[position], std::min(after, end) - next});
             next += found.back().length;
         }
         return found;
     }
 
-private:
     static std::uint64_t rows_of(std::uint64_t tokens, concatenate_options const& options) {
         if (tokens <= options.overlap) return 0;
         std::uint64_t const fresh = tokens - options.overlap;
         return options.tail == tail::drop ? fresh / options.length : ceil_div(fresh, options.length);
     }
 
+private:
     order documents_;
-    std::vector<std::uint64_t> starts_;
+    document_starts starts_;
     std::uint64_t length_;
     std::uint64_t overlap_;
-    detail::digest parameters_;
 };
 
 } // namespace detail
@@ -113,7 +108,7 @@ private:
 };
 
 /// `documents | concatenate(lengths, ...)`: the rows of the documents in the order's sequence. They hold the order, and
-/// 8 bytes for each document.
+/// 8 bytes for each document, which are mapped if the lengths come from `cached_lengths`.
 inline auto concatenate(column lengths, concatenate_options const& options) {
     return detail::pipe_from_order([lengths = std::move(lengths), options](order const& documents) {
         constexpr std::uint64_t max_documents = 0xffffffff;
@@ -124,13 +119,13 @@ inline auto concatenate(column lengths, concatenate_options const& options) {
         if (documents.size() > max_documents)
             detail::fail<config_error>("concatenate: ", documents.size(), " documents are past the limit of ",
                                        max_documents, "; blend several sources");
-        std::vector<std::uint64_t> starts(1);
-        starts.reserve(documents.size() + 1);
-        detail::for_each_block(documents.source(), [&](std::span<index> block) {
-            lengths.gather(block, "lengths");
-            for (std::uint64_t const length : block)
-                starts.push_back(detail::checked_add(starts.back(), length, "concatenate: the sum of the lengths"));
-        });
+        auto const seed = [&](std::uint64_t tokens) {
+            std::uint64_t const rows = detail::row_source::rows_of(tokens, options);
+            return detail::digest().add("rows").add(options.length).add(options.overlap).add(rows);
+        };
+        auto const tables = detail::plan_tables(lengths).with(options.length, options.overlap,
+                                                              static_cast<std::uint64_t>(options.tail));
+        detail::document_starts starts(documents, lengths, tables, seed);
         return token_rows(std::make_shared<detail::row_source>(documents.kept(), std::move(starts), options));
     });
 }

@@ -91,8 +91,10 @@ inline auto pack(column lengths, pack_options const& options) {
         detail::length_rules rules("pack", options);
         rules.groups = detail::kept_for(rules.groups, samples, options.window);
         column const kept = detail::kept_for(lengths, samples, options.window);
-        return detail::plan_by_window(samples, rules.new_plan(batch_layout::packed), options, rules.who,
-                                      [=](order const& window) { return detail::pack_window(window, kept, rules); });
+        return detail::plan_by_window(
+            samples, rules.new_plan(batch_layout::packed), options, rules.who,
+            [=](order const& window) { return detail::pack_window(window, kept, rules); }, true,
+            detail::plan_tables(lengths, rules.groups));
     });
 }
 

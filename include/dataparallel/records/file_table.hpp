@@ -10,6 +10,7 @@
 #include <bit>
 #include <concepts>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,6 +22,9 @@ static_assert(std::endian::native == std::endian::little, "the record formats ne
 
 namespace dataparallel {
 namespace detail {
+
+/// The time of change of a file that was not listed. Such a file is compared by its size alone.
+inline constexpr std::int64_t unknown_time = std::numeric_limits<std::int64_t>::min();
 
 /// What is the same in every copy of the files: names and sizes.
 inline std::uint64_t listing_digest(std::vector<file_info> const& files) {
@@ -190,7 +194,8 @@ private:
 
     std::string change(file_info const& file) const try {
         auto const now = state_->listed->from.stat(file.name);
-        if (now.size == file.size && now.modified == file.modified) return {};
+        if (now.size == file.size && (now.modified == file.modified || file.modified == detail::unknown_time))
+            return {};
         return detail::message("the file changed since it was listed (", file.size, " bytes then, ", now.size, " now",
                                now.size == file.size ? ", with another time of change" : "", "); list the files again");
     } catch (missing_file_error const& failure) {

@@ -5,12 +5,14 @@
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/plan/detail/length_rules.hpp>
 #include <dataparallel/plan/detail/plan_in_1_0.hpp>
+#include <dataparallel/plan/detail/plan_tables.hpp>
 #include <dataparallel/plan/detail/window_cache.hpp>
 #include <dataparallel/plan/plan.hpp>
 
 #include <algorithm>
 #include <functional>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -25,20 +27,21 @@ using window_planner = std::function<std::shared_ptr<batch_list const>(order con
 /// once to count its batches, and again when it is read. If `window` covers the order, all are held instead.
 class windowed_batches final : public batch_list {
 public:
-    windowed_batches(order samples, std::uint64_t window, std::uint64_t step_width, window_planner planner)
+    windowed_batches(order samples, std::uint64_t window, std::uint64_t step_width, window_planner planner,
+                     plan_tables const& tables)
         : samples_(std::move(samples)), planner_(std::move(planner)) {
+        std::vector<std::size_t> starts_of_phases;
         for (index first = 0; first < samples_.size(); first = starts_.back()) {
             interval const phase = phase_at(samples_, first);
-            if (first == phase.first && first != 0) changes_.push_back({first_batch_.back()});
+            if (first == phase.first && first != 0) starts_of_phases.push_back(starts_.size() - 1);
             starts_.push_back(first + std::min(window - first % window, phase.end - first));
-            auto const batches = plan_window(window_digests_.size());
-            first_batch_.push_back(first_batch_.back() + batches->size());
-            lost_ += batches->lost();
-            window_digests_.push_back(combined(batches->digests()));
-            digests_ = {samples_.size(), digest_of(digests_.order, batches->digests().order),
-                        digest_of(digests_.lengths, batches->digests().lengths)};
-            if (window >= samples_.size()) held_.push_back(batches);
         }
+        bool const holds_all = window >= samples_.size();
+        auto const counts = (holds_all ? plan_tables() : tables).of(samples_).get("window-counts-v1", [&] {
+            return count_windows(holds_all);
+        });
+        take_counts(counts.checked());
+        for (std::size_t const number : starts_of_phases) changes_.push_back({first_batch_[number]});
         if (!held_.empty()) {
             samples_ = {};
             planner_ = {};
@@ -80,6 +83,33 @@ public:
 private:
     static std::uint64_t combined(input_digests const& all) { return digest_of(all.order, all.lengths); }
 
+    /// The batches and the digest of each window, and then the digests and the losses of all.
+    std::vector<std::uint64_t> count_windows(bool holds_all) {
+        std::vector<std::uint64_t> counts;
+        input_digests all;
+        losses lost;
+        for (std::size_t number = 0; number + 1 < starts_.size(); ++number) {
+            auto const batches = plan_window(number);
+            counts.insert(counts.end(), {batches->size(), combined(batches->digests())});
+            lost += batches->lost();
+            all.order = digest_of(all.order, batches->digests().order);
+            all.lengths = digest_of(all.lengths, batches->digests().lengths);
+            if (holds_all) held_.push_back(batches);
+        }
+        counts.insert(counts.end(), {all.order, all.lengths, lost.skipped_samples, lost.skipped_tokens,
+                                     lost.truncated_samples, lost.truncated_tokens, lost.split_samples});
+        return counts;
+    }
+
+    void take_counts(std::span<std::uint64_t const> counts) {
+        for (; first_batch_.size() < starts_.size(); counts = counts.subspan(2)) {
+            first_batch_.push_back(first_batch_.back() + counts[0]);
+            window_digests_.push_back(counts[1]);
+        }
+        digests_ = {samples_.size(), counts[0], counts[1]};
+        lost_ = {counts[2], counts[3], counts[4], counts[5], counts[6]};
+    }
+
     std::shared_ptr<batch_list const> plan_window(std::uint64_t number) const {
         return planner_(slice(samples_, starts_[number], starts_[number + 1] - starts_[number]));
     }
@@ -101,11 +131,13 @@ inline column kept_for(column const& values, order const& samples, std::uint64_t
     return window < samples.size() ? values.kept() : values;
 }
 
-inline plan plan_windows(order const& samples, plan_state state, std::uint64_t window, window_planner const& planner) {
+inline plan plan_windows(order const& samples, plan_state state, std::uint64_t window, window_planner const& planner,
+                         plan_tables const& tables) {
     if (window >= samples.size() && samples.changes().empty()) {
         state.list = planner(samples);
     } else {
-        auto const list = std::make_shared<windowed_batches>(samples, window, state.stages.back().width, planner);
+        auto const list = std::make_shared<windowed_batches>(samples, window, state.stages.back().width, planner,
+                                                             tables.with(state.options_digest));
         state.changes = list->changes();
         state.list = list;
     }
@@ -116,7 +148,7 @@ inline plan plan_windows(order const& samples, plan_state state, std::uint64_t w
 /// `is_in_1_0` says whether release 1.0 had this planner, and so may have written a checkpoint of it.
 template <class Options>
 plan plan_by_window(order const& samples, plan_state state, Options const& options, std::string_view who,
-                    window_planner const& planner, bool is_in_1_0 = true) {
+                    window_planner const& planner, bool is_in_1_0 = true, plan_tables const& tables = {}) {
     std::uint64_t const window = require_positive(options.window, message(who, ": window"));
     if (std::uint64_t const lanes = samples.source().lanes().lanes; lanes > 1)
         fail<config_error>(who, ": the order has ", lanes, " lanes, which need batches of one size; use one lane");
@@ -129,13 +161,13 @@ plan plan_by_window(order const& samples, plan_state state, Options const& optio
     check_piece_limit(std::min(window, samples.size()), who);
     bool const reads_again = window < samples.size();
     if (is_in_1_0 && !samples.changes().empty()) {
-        std::function<plan()> make = [before = order(samples.shared_source()), state, window, planner] {
-            return plan_windows(before, state, window, planner);
+        std::function<plan()> make = [before = order(samples.shared_source()), state, window, planner, tables] {
+            return plan_windows(before, state, window, planner, tables);
         };
         if (!reads_again) make = [made = make()] { return made; }; // The lengths may be gone by the time of a resume.
         state.in_1_0 = std::make_shared<plan_in_1_0>(std::move(make));
     }
-    return plan_windows(reads_again ? samples.kept() : samples, std::move(state), window, planner);
+    return plan_windows(reads_again ? samples.kept() : samples, std::move(state), window, planner, tables);
 }
 
 } // namespace dataparallel::detail
