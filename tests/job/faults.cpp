@@ -76,7 +76,7 @@ private:
         pid_t const self = ::getpid();
         try {
             injector const faults(planned_, rank, shared_->progress);
-            faults.point();
+            ++shared_->progress.points[static_cast<std::size_t>(rank)]; // A signal can come while ranks join.
             // A resume has the name of the job that failed, as it would under a scheduler.
             dp::any_communicator comm = dp::shm_communicator({.name = "faults-" + std::to_string(::getppid()),
                                                               .rank = rank,
