@@ -45,9 +45,5 @@ comm_test(launcher_of_another_mpi ${mpich} 4 "${job}" refuses_launcher)
 comm_test(slurm "${PROJECT_SOURCE_DIR}/scripts/slurm" "${CMAKE_CURRENT_SOURCE_DIR}/under_slurm.sh" "${job}")
 
 if(NOT DATAPARALLEL_SANITIZED)
-  dataparallel_program(test_comm_races SOURCES races.cpp)
-  target_compile_options(test_comm_races PRIVATE -O0 -g1 -fsanitize=thread)
-  target_link_options(test_comm_races PRIVATE -fsanitize=thread)
-  # ThreadSanitizer cannot place its shadow memory under the wide address randomisation of recent kernels.
-  comm_test(thread_sanitizer setarch --addr-no-randomize "$<TARGET_FILE:test_comm_races>")
+  dataparallel_race_test(comm_thread_sanitizer SOURCES races.cpp)
 endif()

@@ -13,6 +13,7 @@
 #include <csignal>
 #include <iostream>
 #include <random>
+#include <sstream>
 
 namespace {
 
@@ -144,6 +145,20 @@ std::vector<std::string> cause_of(fault const& planned) {
     }
 }
 
+/// A rank that comes after a death while joining takes the job for a new one, and lists all that it then misses, as in
+/// "ranks 0-2, 5 never joined".
+bool lists_as_missing(std::string const& text, int rank) {
+    auto const end = text.find(" never joined");
+    if (end == std::string::npos) return false;
+    std::istringstream list(text.substr(text.find(' ', text.rfind("rank", end))));
+    for (int first = 0; list >> first; list.ignore()) {
+        int last = first;
+        if (list.peek() == '-') list.ignore() >> last;
+        if (first <= rank && rank <= last) return true;
+    }
+    return false;
+}
+
 /// Returns whether the fault showed: the job failed, or a child ran.
 bool run_with_fault(int ranks, std::filesystem::path const& folder, fault const& planned,
                     std::chrono::microseconds delay) {
@@ -155,6 +170,7 @@ bool run_with_fault(int ranks, std::filesystem::path const& folder, fault const&
         if (text.empty()) continue;
         has_failed = true;
         require(run.is_injected(), "an error without a fault: " + text);
+        if (planned.kind == fault_kind::kill && lists_as_missing(text, planned.rank)) continue;
         for (std::string const& part : cause_of(planned))
             require(text.find(part) != std::string::npos, "an error lacks '" + part + "': " + text);
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/count.hpp>
+#include <dataparallel/core/detail/unroll.hpp>
 
 #include <range/v3/range_fwd.hpp>
 
@@ -37,7 +38,7 @@ void for_each_block(std::uint64_t size, Visit&& visit) {
 
 inline std::uint64_t highest_of(std::span<std::uint64_t const> values) {
     std::uint64_t highest = 0;
-#pragma GCC unroll 4
+    DATAPARALLEL_UNROLL(4)
     for (std::uint64_t const value : values) highest = std::max(highest, value);
     return highest;
 }
@@ -81,7 +82,7 @@ public:
 
     void fill(index first, std::span<index> out, std::string_view what) const override {
         auto const begin = begin_;
-#pragma GCC unroll 4
+        DATAPARALLEL_UNROLL(4)
         for (index& value : out) value = read(begin, first++, what);
     }
 

@@ -15,8 +15,10 @@ inline constexpr std::string_view checkpoint_magic = "dataparallel-checkpoint";
 inline constexpr std::uint64_t checkpoint_version = 1;
 
 struct checkpoint_field {
+    using member = std::uint64_t checkpoint::*; // Written out in a declaration, it makes nvcc's host compiler warn.
+
     std::string_view name;
-    std::uint64_t checkpoint::* value;
+    member value;
     int base;
 };
 

@@ -3,6 +3,8 @@
 // The inner loops of collation. All arrays are filled in one pass, since sequences are short and the end of each loop
 // is a mispredicted branch. Vectors are passed by reference only, since their calling convention depends on the target.
 
+#include <dataparallel/core/detail/unroll.hpp>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -151,7 +153,7 @@ run_kernel<Token, Int> fastest_run_kernel() {
 template <class Token>
 [[gnu::always_inline]] inline void prefetch_start(std::span<Token const> tokens) {
     std::size_t const stride = std::min(64 / sizeof(Token), tokens.size() / 8);
-#pragma GCC unroll 8
+    DATAPARALLEL_UNROLL(8)
     for (std::size_t k = 0; k < 8; ++k) __builtin_prefetch(tokens.data() + k * stride);
 }
 
@@ -170,7 +172,7 @@ std::size_t find_token(Token const* tokens, std::size_t at, std::size_t end, Tok
     constexpr std::size_t block = 32;
     for (; at + block <= end; at += block) {
         Token hits = 0;
-#pragma GCC unroll 8
+        DATAPARALLEL_UNROLL(8)
         for (std::size_t k = 0; k < block; ++k) hits |= static_cast<Token>(tokens[at + k] == wanted);
         if (hits != 0) break;
     }

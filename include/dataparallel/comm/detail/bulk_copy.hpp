@@ -3,6 +3,8 @@
 // Whether a large payload should pass through the caches or around them depends on which caches two cores share, and in
 // a virtual machine that changes as the program runs. So the choice is measured.
 
+#include <dataparallel/core/detail/unroll.hpp>
+
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -28,7 +30,7 @@ inline void copy_around_caches(std::byte* to, std::byte const* from, std::size_t
         __builtin_prefetch(from + std::min(done + ahead, bytes));
         auto const* const in = reinterpret_cast<__m128i const*>(from + done);
         auto* const out = reinterpret_cast<__m128i*>(to + done);
-#pragma GCC unroll 4
+        DATAPARALLEL_UNROLL(4)
         for (int part = 0; part < 4; ++part) _mm_stream_si128(out + part, _mm_loadu_si128(in + part));
     }
     _mm_sfence();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/comm/communicator.hpp>
+#include <dataparallel/core/detail/unroll.hpp>
 
 #include <bit>
 #include <cstring>
@@ -59,7 +60,7 @@ void combine(std::byte* out, std::byte const* left, std::byte const* right, std:
         // Explicit vectors, since compilers will not make them at -O2 where `out` may be an input.
         using lane = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>, std::remove_cv<T>>::type;
         using lanes [[gnu::vector_size(16)]] = lane;
-#pragma GCC unroll 4
+        DATAPARALLEL_UNROLL(4)
         for (; at + sizeof(lanes) <= bytes; at += sizeof(lanes)) {
             lanes sum;
             lanes more;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/detail/arithmetic.hpp>
+#include <dataparallel/core/detail/unroll.hpp>
 #include <dataparallel/core/random.hpp>
 
 #include <algorithm>
@@ -66,16 +67,16 @@ struct feistel {
     void encrypt(std::uint64_t* values) const {
         std::array<Half, Values> high{};
         std::array<Half, Values> low{};
-#pragma GCC unroll 4
+        DATAPARALLEL_UNROLL(4)
         for (std::size_t k = 0; k < Values; ++k) {
             high[k] = static_cast<Half>(values[k] >> low_bits);
             low[k] = static_cast<Half>(values[k] & low_mask);
         }
         for (std::size_t round = 0; round < rounds; round += 2) {
-#pragma GCC unroll 4
+            DATAPARALLEL_UNROLL(4)
             for (std::size_t k = 0; k < Values; ++k) two_rounds(high[k], low[k], round);
         }
-#pragma GCC unroll 4
+        DATAPARALLEL_UNROLL(4)
         for (std::size_t k = 0; k < Values; ++k) values[k] = std::uint64_t{high[k]} << low_bits | low[k];
     }
 

@@ -3,6 +3,7 @@
 // The narrow Feistel network in vector registers. Both x86 kernels share one body, written with the compilers' vector
 // extensions: <immintrin.h> would cost each user's translation unit about a second.
 
+#include <dataparallel/core/detail/unroll.hpp>
 #include <dataparallel/order/detail/feistel.hpp>
 
 #include <array>
@@ -75,7 +76,7 @@ private:
     // Four vectors of 64-bit values become the four 16-bit fields of each word, which needs no shuffle.
     [[gnu::always_inline]] void load(std::uint64_t const* values, u16& high, u16& low) const {
         u64 in[4];
-#pragma GCC unroll 4
+        DATAPARALLEL_UNROLL(4)
         for (std::size_t w = 0; w < 4; ++w) std::memcpy(&in[w], values + w * words, sizeof(u64));
         auto const even = u32(in[0] | in[2] << 32);
         auto const odd = u32(in[1] | in[3] << 32);
@@ -89,7 +90,7 @@ private:
         auto const even = u64((bottom & 0xffff) | top << 16);
         auto const odd = u64(bottom >> 16 | (top & 0xffff0000));
         u64 const out[4] = {even & 0xffffffff, odd & 0xffffffff, even >> 32, odd >> 32};
-#pragma GCC unroll 4
+        DATAPARALLEL_UNROLL(4)
         for (std::size_t w = 0; w < 4; ++w) std::memcpy(values + w * words, &out[w], sizeof(u64));
     }
 
@@ -101,16 +102,16 @@ private:
 
     template <std::size_t Vectors>
     [[gnu::always_inline]] void run_rounds(u16 (&high)[Vectors], u16 (&low)[Vectors]) const {
-#pragma GCC unroll 4
+        DATAPARALLEL_UNROLL(4)
         for (std::size_t round = 0; round < narrow_feistel::max_rounds; round += 2) {
             if (round == 6 && rounds_ == 6) return;
             u16 scrambled;
-#pragma GCC unroll 4
+            DATAPARALLEL_UNROLL(4)
             for (std::size_t v = 0; v < Vectors; ++v) {
                 scramble(round, high[v], scrambled);
                 low[v] ^= scrambled & low_mask_;
             }
-#pragma GCC unroll 4
+            DATAPARALLEL_UNROLL(4)
             for (std::size_t v = 0; v < Vectors; ++v) {
                 scramble(round + 1, low[v], scrambled);
                 Isa::multiply_high(scrambled, scrambled, rows_);
@@ -128,14 +129,14 @@ private:
         u16 high[Vectors];
         u16 low[Vectors];
         if (first == positions_given) {
-#pragma GCC unroll 4
+            DATAPARALLEL_UNROLL(4)
             for (std::size_t v = 0; v < Vectors; ++v) load(values + v * lanes, high[v], low[v]);
         } else {
             u16 first_high;
             u16 first_low;
             Isa::broadcast(first_high, static_cast<std::uint16_t>(first >> low_bits_));
             Isa::broadcast(first_low, static_cast<std::uint16_t>(first));
-#pragma GCC unroll 4
+            DATAPARALLEL_UNROLL(4)
             for (std::size_t v = 0; v < Vectors; ++v) {
                 u16 const sum = (first_low & low_mask_) + steps_[v];
                 low[v] = sum & low_mask_;
@@ -144,14 +145,14 @@ private:
         }
         run_rounds(high, low);
         u16 highest = high[0];
-#pragma GCC unroll 4
+        DATAPARALLEL_UNROLL(4)
         for (std::size_t v = 0; v < Vectors; ++v) {
             highest = highest > high[v] ? highest : high[v];
             store(high[v], low[v], values + v * lanes);
         }
         auto const in_last_row = u64(highest == last_row_);
         std::uint64_t any = 0;
-#pragma GCC unroll 8
+        DATAPARALLEL_UNROLL(8)
         for (std::size_t word = 0; word < words; ++word) any |= in_last_row[word];
         return any != 0;
     }

@@ -4,6 +4,7 @@
 // instructions when it is compiled, which on x86-64 means SSE2. This kernel gives its value for one full block.
 
 #include <dataparallel/core/detail/checksum.hpp>
+#include <dataparallel/core/detail/unroll.hpp>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -71,7 +72,7 @@ inline std::uint64_t merge(lanes const& sums) {
         for (std::size_t half = 0; half < 64; half += 32) {
             four_lanes sum = load_four(&sums[half / 8]);
             four_lanes plain{};
-#pragma GCC unroll 16
+            DATAPARALLEL_UNROLL(16)
             for (std::size_t stripe = 0; stripe < 16; ++stripe) {
                 four_lanes const data = load_four(block + 64 * stripe + half);
                 four_lanes const keyed = data ^ load_four(stripe_key(round, stripe) + half);

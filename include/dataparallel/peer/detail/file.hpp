@@ -11,12 +11,12 @@
 namespace dataparallel::detail::peer {
 
 /// The cache's disk refused something.
-struct disk_error : cache_error {
+struct [[gnu::visibility("default")]] disk_error : cache_error {
     using cache_error::cache_error;
 };
 
 /// A file of the cache is gone, short, unreadable or wrong.
-struct damage_error : disk_error {
+struct [[gnu::visibility("default")]] damage_error : disk_error {
     using disk_error::disk_error;
 };
 

@@ -18,17 +18,17 @@ using tcp = asio::ip::tcp;
 using net_error = boost::system::error_code;
 
 /// The connection is of no more use.
-struct link_error : cache_error {
+struct [[gnu::visibility("default")]] link_error : cache_error {
     using cache_error::cache_error;
 };
 
 /// The other end did not answer in time, so a second try would cost as much again.
-struct link_timeout : link_error {
+struct [[gnu::visibility("default")]] link_timeout : link_error {
     using link_error::link_error;
 };
 
 /// Nothing listens there any more.
-struct link_refused : link_error {
+struct [[gnu::visibility("default")]] link_refused : link_error {
     using link_error::link_error;
 };
 

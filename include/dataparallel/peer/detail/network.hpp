@@ -9,7 +9,7 @@
 namespace dataparallel::detail::peer {
 
 /// A node does not answer.
-struct lost_node : cache_error {
+struct [[gnu::visibility("default")]] lost_node : cache_error {
     using cache_error::cache_error;
 };
 

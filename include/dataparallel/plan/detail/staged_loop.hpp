@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dataparallel/core/detail/unroll.hpp>
+
 #include <cstddef>
 
 namespace dataparallel::detail {
@@ -12,9 +14,9 @@ template <class Load, class Store>
     std::size_t k = 0;
     for (; k + stage <= size; k += stage) {
         decltype(load(k)) loaded[stage];
-#pragma GCC unroll 8
+        DATAPARALLEL_UNROLL(8)
         for (std::size_t j = 0; j < stage; ++j) loaded[j] = load(k + j);
-#pragma GCC unroll 8
+        DATAPARALLEL_UNROLL(8)
         for (std::size_t j = 0; j < stage; ++j) store(k + j, loaded[j]);
     }
     for (; k < size; ++k) store(k, load(k));
