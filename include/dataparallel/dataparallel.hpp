@@ -5,6 +5,7 @@
 #include <dataparallel/collate.hpp>
 #include <dataparallel/collate/results.hpp>
 #include <dataparallel/comm.hpp>
+#include <dataparallel/mesh/cp_groups.hpp>
 #include <dataparallel/mesh/groups.hpp>
 #include <dataparallel/mesh/mesh.hpp>
 #include <dataparallel/mesh/owners.hpp>

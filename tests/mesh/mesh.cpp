@@ -1,3 +1,4 @@
+#include <dataparallel/mesh/cp_groups.hpp>
 #include <dataparallel/mesh/groups.hpp>
 #include <dataparallel/testing/scripted_communicator.hpp>
 #include <dataparallel/testing/thread_ranks.hpp>
@@ -122,4 +123,35 @@ TEST_CASE("a group of other axes, or of another job, is refused on all ranks") {
     auto const other_job = [](auto& comm) { (void)dp::subgroup(comm, dp::mesh({}, {0, 2}), axis::dp); };
     for (auto const& outcome : dp::testing::try_ranks({.ranks = 2}, other_job))
         CHECK_THAT(outcome.message, says("for rank 0 of 2") && says("is rank 1 of 2"));
+}
+
+TEST_CASE("CP groups are aligned runs of the data- and context-parallel ranks") {
+    auto const gathered = dp::testing::run_ranks(12, [](auto& comm) {
+        dp::mesh const mesh({.cp = 2, .tp = 2}, comm);
+        dp::cp_groups groups(comm, mesh, 8);
+        auto const [place, places] = mesh.dp_cp_shard();
+        std::vector<std::vector<int>> members;
+        for (std::uint64_t size = 1; place / size * size + size <= places; size *= 2)
+            members.push_back(dp::all_gather(groups[{place % size, size}], comm.rank()));
+        return members;
+    });
+    CHECK(gathered[0] == std::vector<std::vector<int>>{{0}, {0, 2}, {0, 2, 4, 6}});
+    CHECK(gathered[7] == std::vector<std::vector<int>>{{7}, {5, 7}, {1, 3, 5, 7}});
+    CHECK(gathered[10] == std::vector<std::vector<int>>{{10}, {8, 10}});
+}
+
+TEST_CASE("CP groups refuse a batch of another rank or size") {
+    dp::testing::scripted_communicator comm({.rank = 37, .ranks = 4096});
+    dp::mesh const mesh({}, comm);
+    dp::cp_groups const groups(comm, mesh, 8);
+    CHECK(groups[dp::cp_shard{5, 8}].rank() == 5);
+    CHECK_THROWS_WITH((groups[{5, 16}]), says("group of 16") && says("up to 8") && says("max_cp"));
+    CHECK_THROWS_WITH((groups[{0, 4}]), says("rank 0 of a group of 4") && says("dp_cp_shard"));
+    CHECK_THROWS_WITH((groups[{1, 3}]), says("group of 3"));
+    CHECK_THROWS_WITH((groups[{0, 0}]), says("group of 0"));
+    CHECK_THROWS_WITH(dp::cp_groups(comm, mesh, 6), says("max_cp is 6"));
+
+    auto const disagree = [](auto& job) { dp::cp_groups(job, dp::mesh({}, job), job.rank() == 1 ? 4 : 2); };
+    for (auto const& outcome : dp::testing::try_ranks({.ranks = 4}, disagree))
+        CHECK_THAT(outcome.message, says("rank 1") && says("up to 4"));
 }

@@ -79,6 +79,10 @@ public:
     dataparallel::data_shard data_shard() const { return {coordinate(axis::dp), size(axis::dp)}; }
     /// What `cp_slice` takes.
     dataparallel::cp_shard cp_shard() const { return {coordinate(axis::cp), size(axis::cp)}; }
+    /// The `rank` and `ranks` that `divide` takes: it treats data- and context-parallel ranks alike.
+    dataparallel::data_shard dp_cp_shard() const {
+        return {coordinate({axis::dp, axis::cp}), size({axis::dp, axis::cp})};
+    }
 
     /// What lengths must be rounded up to, for batches to be sliced in this way.
     std::uint64_t multiple_of(cp_options const& slicing = {}) const {
