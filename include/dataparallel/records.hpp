@@ -16,5 +16,6 @@
 #include <dataparallel/storage/any_storage.hpp>
 #include <dataparallel/storage/listing.hpp>
 #include <dataparallel/storage/local.hpp>
+#include <dataparallel/storage/mapped.hpp>
 #include <dataparallel/storage/retrying.hpp>
 #include <dataparallel/storage/storage.hpp>

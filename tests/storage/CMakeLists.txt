@@ -1,4 +1,4 @@
-dataparallel_test(storage SOURCES local.cpp memory.cpp retrying.cpp hdfs_faults.cpp hdfs_real.cpp COMPONENTS hdfs)
+dataparallel_test(storage SOURCES local.cpp kept.cpp memory.cpp retrying.cpp hdfs_faults.cpp hdfs_real.cpp COMPONENTS hdfs)
 
 if(DATAPARALLEL_TEST_ALL)
   # A test anywhere gets a server with FIXTURES_REQUIRED hdfs or s3, on 127.0.0.1 at these ports.

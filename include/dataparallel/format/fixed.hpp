@@ -5,6 +5,8 @@
 #include <dataparallel/format/detail/bytes.hpp>
 #include <dataparallel/records/file_block.hpp>
 
+#include <algorithm>
+#include <bit>
 #include <span>
 #include <string>
 #include <utility>
@@ -16,30 +18,64 @@ struct fixed_records_options {
     count record_bytes = 0; ///< 3073 for CIFAR-10: a label and an image.
     count header_bytes = 0; ///< Skipped at the start of every file.
     count max_record_bytes = detail::default_max_record_bytes;
-    bool detect_changes = true; ///< Checks a file's size and time after each read from it.
+    bool detect_changes = true; ///< Checks a file's size and time once for each block.
 };
 
 namespace detail {
 
-/// It needs no view for each record.
+struct fixed_layout {
+    std::uint64_t header_bytes = 0;
+    std::uint64_t stride = 0;
+
+    byte_range operator()(file_piece const& piece) const {
+        return {header_bytes + piece.first * stride, piece.size * stride};
+    }
+
+    /// What an array of the records would give each of them, up to that of the widest number.
+    std::size_t alignment() const { return std::size_t{1} << std::min(std::countr_zero(stride), 3); }
+};
+
+/// Records that lie end to end in memory need no address each.
 class fixed_block : public file_block {
 public:
-    fixed_block(file_table const& table, record_run run, std::uint64_t header_bytes, std::uint64_t stride)
-        : file_block(table, run), stride_(stride), bytes_(allocate(run.size * stride)) {
+    /// Unless it `gives_views`, the records lie end to end even if they come from several files.
+    fixed_block(file_table const& table, record_run run, fixed_layout layout, bool gives_views)
+        : file_block(table, run), stride_(layout.stride) {
+        if (gives_views || run.size == 0 || run.end() <= table.records_of(table.file_of(run.first)).end()) {
+            find_records(layout);
+            return;
+        }
+        auto const bytes = allocate(run.size * stride_);
+        first_ = bytes.data();
         table.for_each_piece(run, [&](file_piece const& piece) {
-            read_into(piece, header_bytes + piece.first * stride,
-                      bytes_.subspan(piece.place * stride, piece.size * stride));
+            read_into(piece, layout(piece).offset, bytes.subspan(piece.place * stride_, piece.size * stride_));
         });
+    }
+
+    fixed_block(file_table const& table, std::span<record_run const> runs, fixed_layout layout)
+        : file_block(table, runs), stride_(layout.stride) {
+        find_records(layout);
     }
 
     std::span<std::byte const> operator[](std::size_t k) const {
         require_good(k);
-        return bytes_.subspan(k * stride_, stride_);
+        return {starts_.empty() ? first_ + k * stride_ : starts_[k], stride_};
     }
 
 private:
+    void find_records(fixed_layout layout) {
+        auto const cut = [&](file_piece const& piece, std::span<std::byte const> bytes) {
+            first_ = bytes.data();
+            if (piece.size == size()) return;
+            starts_.resize(size());
+            for (std::size_t k = 0; k < piece.size; ++k) starts_[piece.place + k] = bytes.data() + k * stride_;
+        };
+        read_pieces(layout, cut, layout.alignment());
+    }
+
     std::size_t stride_;
-    std::span<std::byte> bytes_;
+    std::byte const* first_ = nullptr;
+    std::vector<std::byte const*> starts_;
 };
 
 } // namespace detail
@@ -58,7 +94,10 @@ public:
         return run.size * record_bytes_;
     }
 
-    detail::fixed_block read(record_run run) const { return {*this, run, header_bytes_, record_bytes_}; }
+    detail::fixed_block read(record_run run) const { return {*this, run, layout(), is_mapped()}; }
+    detail::fixed_block read_runs(std::span<record_run const> runs) const { return {*this, runs, layout()}; }
+    bool reads_are_views() const { return is_mapped() && header_bytes_ % layout().alignment() == 0; }
+    bool advise(std::span<piece const> parts) const { return advise_pieces(parts, layout()); }
 
 protected:
     fixed_records(std::string_view who, any_storage from, std::vector<file_info> listed,
@@ -73,6 +112,8 @@ protected:
     }
 
 private:
+    detail::fixed_layout layout() const { return {header_bytes_, record_bytes_}; }
+
     std::uint64_t records_in(file_info const& file) const {
         if (file.size < header_bytes_)
             detail::fail<data_error>(format_name(), ": '", file.name, "' has ", file.size,

@@ -16,7 +16,7 @@ enum class idx_type { uint8 = 0x08, int8 = 0x09, int16 = 0x0B, int32 = 0x0C, flo
 
 struct idx_records_options {
     count max_record_bytes = detail::default_max_record_bytes;
-    bool detect_changes = true; ///< Checks a file's size and time after each read from it.
+    bool detect_changes = true; ///< Checks a file's size and time once for each block.
 };
 
 namespace detail {

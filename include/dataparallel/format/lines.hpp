@@ -42,10 +42,12 @@ public:
         return start_of(run.end()) - start_of(run.first) + run.size * sizeof(std::string_view);
     }
 
-    view_block<std::string_view> read(record_run run) const {
-        view_block<std::string_view> block(*this, run);
-        for_each_piece(run, [&](file_piece const& piece) { read_piece(piece, block); });
-        return block;
+    view_block<std::string_view> read(record_run run) const { return read_lines({*this, run}); }
+    view_block<std::string_view> read_runs(std::span<record_run const> runs) const { return read_lines({*this, runs}); }
+    bool reads_are_views() const { return is_mapped(); }
+
+    bool advise(std::span<piece const> parts) const {
+        return advise_pieces(parts, [this](file_piece const& piece) { return locate(piece); });
     }
 
 private:
@@ -81,25 +83,38 @@ private:
         return index_of(file)[record - records_of(file).first];
     }
 
-    void read_piece(file_piece const& piece, view_block<std::string_view>& block) const {
-        auto const starts = index_of(piece.file).subspan(piece.first);
+    /// A function from `k`, up to the piece's size, to where its line `k` starts in the joined files.
+    auto starts_of(file_piece const& piece) const {
+        return [starts = index_of(piece.file).subspan(piece.first), end = bytes_before(piece.file + 1)](std::size_t k) {
+            return k < starts.size() ? starts[k] : end;
+        };
+    }
+
+    byte_range locate(file_piece const& piece) const {
+        auto const start = starts_of(piece);
         auto const file_start = bytes_before(piece.file);
         auto const file_end = bytes_before(piece.file + 1);
-        auto const start = [&](std::size_t k) { return k < starts.size() ? starts[k] : file_end; };
         for (std::size_t k = 0; k < piece.size; ++k)
             if (start(k) < file_start || start(k) >= start(k + 1) || start(k + 1) > file_end)
                 detail::refuse_index(*this,
                                      "at " + to_string(record_origin{files()[piece.file].name, piece.first + k}));
+        return {start(0) - file_start, start(piece.size) - start(0)};
+    }
 
-        auto const content = block.read(piece, start(0) - file_start, start(piece.size) - start(0));
-        if (!content) return;
-        for (std::size_t k = 0; k < piece.size; ++k) {
-            auto const text = detail::as_text(*content).substr(start(k) - start(0), start(k + 1) - start(k));
-            if (start(k + 1) < file_end && !text.ends_with('\n'))
-                block.reject(piece.place + k, "it does not end where it did when it was indexed; the file has "
-                                              "changed or the index is damaged, so remove the index");
-            block.set(piece.place + k, detail::bare_line(text));
-        }
+    view_block<std::string_view> read_lines(view_block<std::string_view> block) const {
+        auto const cut = [&](file_piece const& piece, std::span<std::byte const> content) {
+            auto const start = starts_of(piece);
+            auto const file_end = bytes_before(piece.file + 1);
+            for (std::size_t k = 0; k < piece.size; ++k) {
+                auto const text = detail::as_text(content).substr(start(k) - start(0), start(k + 1) - start(k));
+                if (start(k + 1) < file_end && !text.ends_with('\n'))
+                    block.reject(piece.place + k, "it does not end where it did when it was indexed; the file has "
+                                                  "changed or the index is damaged, so remove the index");
+                block.set(piece.place + k, detail::bare_line(text));
+            }
+        };
+        block.read_pieces([this](file_piece const& piece) { return locate(piece); }, cut);
+        return block;
     }
 };
 

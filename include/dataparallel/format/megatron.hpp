@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
-#include <optional>
 #include <ranges>
 #include <span>
 #include <string>
@@ -20,7 +19,7 @@ namespace dataparallel {
 struct megatron_records_options {
     /// A longer sequence is a bad record and is not read; `read_tokens` still reads pieces of it.
     count max_record_bytes = detail::default_max_record_bytes;
-    bool detect_changes = true; ///< Checks a file's size and time after each read from it.
+    bool detect_changes = true; ///< Checks a file's size and time once for each block.
 };
 
 namespace detail {
@@ -65,6 +64,12 @@ std::string convert_tokens(std::byte const* from, std::span<Token> out) {
     for (; k < out.size(); ++k) out[k] = static_cast<Token>(stored(k));
     return {};
 }
+
+template <class Token>
+struct megatron_block : view_block<std::span<Token const>> {
+    using view_block<std::span<Token const>>::view_block;
+    using file_block::free_reads;
+};
 
 } // namespace detail
 
@@ -111,59 +116,71 @@ public:
 
     std::uint64_t bytes(record_run run) const {
         require_run(run);
-        if (is_oversize(longest_)) {
-            std::uint64_t sum = 0;
-            for (auto const length : lengths().subspan(run.first, run.size)) sum += is_oversize(length) ? 0 : length;
-            return sum * sizeof(Token);
-        }
-        return (index_->tokens_before(run.end()) - index_->tokens_before(run.first)) * sizeof(Token);
+        if (!is_oversize(longest_)) return tokens_in(run) * sizeof(Token);
+        std::uint64_t sum = 0;
+        for (auto const length : index_->checked_lengths(run)) sum += is_oversize(length) ? 0 : length;
+        return sum * sizeof(Token);
     }
 
-    auto read(record_run run) const {
-        block result(*this, run);
-        for_each_piece(run, [&](file_piece const& piece) {
-            auto const of_piece = lengths().subspan(run.first + piece.place, piece.size);
-            for (std::size_t k = 0; k < of_piece.size(); ++k) {
-                auto const first = k;
-                while (k < of_piece.size() && !is_oversize(of_piece[k])) ++k;
-                if (k > first)
-                    fill(result, run.first, {piece.file, piece.first + first, k - first, piece.place + first});
-                if (k < of_piece.size())
-                    result.reject(piece.place + k, detail::over_limit(of_piece[k] * sizeof(Token), limit_));
-            }
-        });
-        return result;
+    std::uint64_t part_bytes(piece const& part) const {
+        require_run({part.sample, 1});
+        auto const length = within(part).length;
+        return is_oversize(length) ? 0 : length * sizeof(Token);
+    }
+
+    detail::megatron_block<Token> read(record_run run) const {
+        return is_oversize(longest_) ? read_runs({&run, 1}) : read_whole(block(*this, run), {&run, 1});
+    }
+
+    detail::megatron_block<Token> read_runs(std::span<record_run const> runs) const {
+        if (!is_oversize(longest_)) return read_whole(block(*this, runs), runs);
+        auto const parted = part_at_oversize(runs);
+        return read_whole(block(*this, parted), parted);
+    }
+
+    /// Record `k` is the tokens of `parts[k]`, cut short at the end of its sequence.
+    detail::megatron_block<Token> read_parts(std::span<piece const> parts) const {
+        return read_parts_up_to(parts, limit_);
+    }
+
+    bool reads_are_views() const { return is_mapped(); }
+
+    bool advise(std::span<piece const> parts) const {
+        return advise_pieces(parts, [&](file_piece const& at) { return locate(at.file, parts[at.place], limit_); });
     }
 
     /// Fills `out` with a sequence's tokens from `offset` on, reading only those.
     void read_tokens(index sequence, std::uint64_t offset, std::span<Token> out) const {
-        auto const refuse = [&](auto const&... why) {
-            detail::fail<data_error>(format_name(), ": ", to_string(origin(sequence)), ": ", why...);
-        };
+        require_tokens({sequence, offset, out.size()});
         auto const file = file_of(sequence);
-        if (auto const length = lengths()[sequence]; offset > length || out.size() > length - offset)
-            refuse("it has ", length, " tokens, too few for ", out.size(), " from offset ", offset);
         auto const width = index_->shard_of(file).width;
         auto const first_byte = byte_offset(sequence) + offset * width;
         if (is_native(file)) return read_bytes(files()[file], first_byte, std::as_writable_bytes(out));
         detail::read_buffer<std::byte> const stored(out.size() * width);
         read_bytes(files()[file], first_byte, stored.all());
-        if (auto const reason = convert(file, stored.all(), out); !reason.empty()) refuse(reason);
+        if (auto const reason = convert(file, stored.all().data(), out); !reason.empty()) refuse(sequence, reason);
     }
 
     /// The tokens of several pieces, `{sequence, offset, length}`, end to end: a row of `concatenate`, or a batch's.
     template <std::ranges::input_range Pieces>
     std::vector<Token> read_pieces(Pieces const& pieces) const {
-        std::vector<Token> tokens;
+        std::vector<piece> parts;
+        std::uint64_t total = 0;
         for (auto const& [sequence, offset, length] : pieces) {
-            tokens.resize(tokens.size() + length);
-            read_tokens(sequence, offset, std::span(tokens).last(length));
+            auto const& part = parts.emplace_back(piece{
+                static_cast<index>(sequence), static_cast<std::uint64_t>(offset), static_cast<std::uint64_t>(length)});
+            require_tokens(part);
+            total += part.length;
         }
+        auto const found = read_parts_up_to(parts, no_limit);
+        std::vector<Token> tokens;
+        tokens.reserve(total);
+        for (std::size_t k = 0; k < parts.size(); ++k) tokens.insert(tokens.end(), found[k].begin(), found[k].end());
         return tokens;
     }
 
 private:
-    using block = view_block<std::span<Token const>>;
+    using block = detail::megatron_block<Token>;
 
     void take_index(detail::megatron_index checked) {
         index_ = std::make_shared<detail::megatron_index const>(std::move(checked));
@@ -174,32 +191,139 @@ private:
     bool is_oversize(std::uint64_t length) const { return length * sizeof(Token) > limit_; }
     bool is_native(std::size_t file) const { return index_->shard_of(file).code == detail::megatron_code<Token>; }
 
-    std::string convert(std::size_t file, std::span<std::byte const> stored, std::span<Token> out) const {
+    std::string convert(std::size_t file, std::byte const* stored, std::span<Token> out) const {
         std::string reason;
-        detail::with_megatron_type(index_->shard_of(file).code, [&]<class Stored>(Stored) {
-            reason = detail::convert_tokens<Stored>(stored.data(), out);
-        });
+        detail::with_megatron_type(index_->shard_of(file).code,
+                                   [&]<class Stored>(Stored) { reason = detail::convert_tokens<Stored>(stored, out); });
         return reason;
     }
 
-    /// Reads straight into the block if the file stores `Token`.
-    void fill(block& result, index block_start, file_piece const& piece) const {
-        record_run const run{block_start + piece.place, piece.size};
-        auto const width = index_->shard_of(piece.file).width;
-        auto const tokens = result.template allocate<Token>(bytes(run) / sizeof(Token));
-        std::optional<detail::read_buffer<std::byte>> stored;
-        if (!is_native(piece.file)) stored.emplace(tokens.size() * width);
-        if (!result.read_into(piece, byte_offset(run.first), stored ? stored->all() : std::as_writable_bytes(tokens)))
-            return;
-        std::size_t first = 0;
-        for (auto place = piece.place; auto const length : lengths().subspan(run.first, run.size)) {
-            auto const sequence = tokens.subspan(first, length);
-            if (stored)
-                if (auto reason = convert(piece.file, stored->all().subspan(first * width), sequence); !reason.empty())
-                    result.reject(place, std::move(reason));
-            result.set(place++, sequence);
-            first += length;
+    [[noreturn]] void refuse(index sequence, std::string const& why) const {
+        detail::fail<data_error>(format_name(), ": ", to_string(origin(sequence)), ": ", why);
+    }
+
+    void require_tokens(piece const& part) const {
+        require_run({part.sample, 1});
+        if (within(part) != part)
+            refuse(part.sample, detail::message("it has ", length_table()[part.sample], " tokens, too few for ",
+                                                part.length, " from offset ", part.offset));
+    }
+
+    piece within(piece const& part) const {
+        std::uint64_t const length = length_table()[part.sample];
+        auto const offset = std::min(part.offset, length);
+        return {part.sample, offset, std::min(part.length, length - offset)};
+    }
+
+    std::uint64_t tokens_in(record_run run) const {
+        if (run.size == 1) return length_table()[run.first];
+        return index_->tokens_before(run.end()) - index_->tokens_before(run.first);
+    }
+
+    /// Of `tokens` from a sequence's token `offset` on.
+    byte_range locate(std::size_t file, index sequence, std::uint64_t offset, std::uint64_t tokens) const {
+        auto const& shard = index_->shard_of(file);
+        return {(index_->tokens_before(sequence) - shard.first_token + offset) * shard.width, tokens * shard.width};
+    }
+
+    /// A part over the limit has no bytes.
+    byte_range locate(std::size_t file, piece const& part, std::uint64_t limit) const {
+        auto const [sequence, offset, length] = within(part);
+        return locate(file, sequence, offset, length * sizeof(Token) > limit ? 0 : length);
+    }
+
+    /// The same sequences, with each that is over the limit in a run of its own.
+    std::vector<record_run> part_at_oversize(std::span<record_run const> runs) const {
+        std::vector<record_run> parted;
+        for (record_run const run : runs) {
+            require_run(run);
+            for (index at = run.first; at < run.end(); ++at)
+                if (at == run.first || is_oversize(length_table()[at]) || is_oversize(length_table()[at - 1]))
+                    parted.push_back({at, 1});
+                else
+                    ++parted.back().size;
         }
+        return parted;
+    }
+
+    /// Gives a block's records their tokens: the stored ones if they are of type `Token`, and else converted ones.
+    /// `total()` is the size of all the records in bytes.
+    template <class Total>
+    class setter {
+    public:
+        setter(megatron_records const& source, block& result, Total total)
+            : source_(source), result_(result), total_(total) {}
+
+        void set(std::size_t file, std::size_t place, std::byte const* stored, std::uint64_t length) {
+            if (source_.is_native(file)) {
+                has_views_ = true;
+                return result_.set(place, {reinterpret_cast<Token const*>(stored), length});
+            }
+            if (free_ == nullptr) free_ = result_.template allocate<Token>(total_() / sizeof(Token)).data();
+            std::span const tokens(std::exchange(free_, free_ + length), length);
+            if (auto reason = source_.convert(file, stored, tokens); !reason.empty())
+                result_.reject(place, std::move(reason));
+            result_.set(place, tokens);
+        }
+
+        void finish() {
+            if (!has_views_) result_.free_reads();
+        }
+
+    private:
+        megatron_records const& source_;
+        block& result_;
+        Total total_;
+        Token* free_ = nullptr;
+        bool has_views_ = false;
+    };
+
+    block read_whole(block result, std::span<record_run const> runs) const {
+        auto const total = [&] {
+            std::uint64_t sum = 0;
+            for (record_run const run : runs) sum += bytes(run);
+            return sum;
+        };
+        setter<decltype(total)> records(*this, result, total);
+        auto const run_of = [&](file_piece const& at) {
+            return record_run{records_of(at.file).first + at.first, at.size};
+        };
+        auto const find = [&](file_piece const& at) {
+            auto const run = run_of(at);
+            return locate(at.file, run.first, 0, bytes(run) / sizeof(Token));
+        };
+        result.read_pieces(find, [&](file_piece const& at, std::span<std::byte const> stored) {
+            auto const width = index_->shard_of(at.file).width;
+            for (auto place = at.place; std::uint64_t const length : index_->checked_lengths(run_of(at))) {
+                if (is_oversize(length))
+                    return result.reject(place, detail::over_limit(length * sizeof(Token), limit_));
+                records.set(at.file, place++, stored.data(), length);
+                stored = stored.subspan(length * width);
+            }
+        });
+        records.finish();
+        return result;
+    }
+
+    block read_parts_up_to(std::span<piece const> parts, std::uint64_t limit) const {
+        block result(*this,
+                     parts | std::views::transform([](piece const& part) { return record_run{part.sample, 1}; }));
+        auto const total = [&] {
+            std::uint64_t sum = 0;
+            for (piece const& part : parts)
+                if (auto const wanted = within(part).length * sizeof(Token); wanted <= limit) sum += wanted;
+            return sum;
+        };
+        setter<decltype(total)> records(*this, result, total);
+        auto const find = [&](file_piece const& at) { return locate(at.file, parts[at.place], limit); };
+        result.read_pieces(find, [&](file_piece const& at, std::span<std::byte const> stored) {
+            auto const length = within(parts[at.place]).length;
+            if (length * sizeof(Token) > limit)
+                return result.reject(at, detail::over_limit(length * sizeof(Token), limit));
+            records.set(at.file, at.place, stored.data(), length);
+        });
+        records.finish();
+        return result;
     }
 
     std::shared_ptr<detail::megatron_index const> index_;

@@ -17,7 +17,7 @@ namespace dataparallel {
 
 struct file_records_options {
     count max_record_bytes = detail::default_max_record_bytes; ///< A larger file is a bad record, and is not read.
-    bool detect_changes = true; ///< Checks a file's size and time after each read from it.
+    bool detect_changes = true;                                ///< Checks a file's size and time once for each block.
 };
 
 struct class_records_options {
@@ -50,6 +50,10 @@ public:
     std::uint64_t bytes(record_run run) const {
         require_run(run);
         return (*offsets_)[run.end()] - (*offsets_)[run.first];
+    }
+
+    bool advise(std::span<piece const> parts) const {
+        return advise_pieces(parts, [this](file_piece const& piece) { return byte_range{0, bytes({piece.file, 1})}; });
     }
 
 protected:

@@ -1,10 +1,8 @@
 #pragma once
 
-// Needs Boost.Interprocess.
-
 #include <dataparallel/os/file.hpp>
 
-#include <boost/interprocess/mapped_region.hpp>
+#include <sys/mman.h>
 
 #include <cstddef>
 #include <memory>
@@ -19,32 +17,31 @@ public:
 
     mapping() = default;
 
-    explicit mapping(file const& whole, access wanted = access::read) {
-        namespace ipc = boost::interprocess;
-        auto const status = whole.status();
+    explicit mapping(file const& whole, access wanted = access::read) : mapping(whole, whole.status(), wanted) {}
+
+    /// Maps as many bytes as the file had at `status`.
+    mapping(file const& whole, file::status_type const& status, access wanted = access::read)
+        : size_(static_cast<std::size_t>(status.st_size)) {
         if (S_ISDIR(status.st_mode)) whole.refuse("map", EISDIR);
-        if (status.st_size == 0) return;
-        try {
-            region_ = std::make_shared<ipc::mapped_region const>(
-                mappable{whole.number()}, wanted == access::read ? ipc::read_only : ipc::read_write);
-        } catch (ipc::interprocess_exception const& problem) {
-            whole.refuse("map", problem.get_native_error());
-        }
+        if (size_ == 0) return;
+        int const rights = wanted == access::read ? PROT_READ : PROT_READ | PROT_WRITE;
+        void* const start = ::mmap(nullptr, size_, rights, MAP_SHARED, whole.number(), 0);
+        if (start == MAP_FAILED) whole.refuse("map");
+        start_.reset(static_cast<std::byte*>(start), [size = size_](std::byte* first) { ::munmap(first, size); });
     }
 
     /// Writing to them needs `access::write`.
-    std::span<std::byte> bytes() const {
-        if (!region_) return {};
-        return {static_cast<std::byte*>(region_->get_address()), region_->get_size()};
+    std::span<std::byte> bytes() const { return {start_.get(), start_ ? size_ : 0}; }
+
+    /// Starts to fetch a part of the file, and does not wait.
+    void will_need(std::size_t offset, std::size_t size) const {
+        static auto const page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+        ::madvise(start_.get() + offset - offset % page, size + offset % page, MADV_WILLNEED);
     }
 
 private:
-    struct mappable {
-        int number;
-        boost::interprocess::mapping_handle_t get_mapping_handle() const { return {number, false}; }
-    };
-
-    std::shared_ptr<boost::interprocess::mapped_region const> region_;
+    std::shared_ptr<std::byte> start_;
+    std::size_t size_ = 0;
 };
 
 } // namespace dataparallel::detail::os

@@ -3,18 +3,22 @@
 #include <dataparallel/core/detail/arithmetic.hpp>
 #include <dataparallel/core/detail/digest.hpp>
 #include <dataparallel/core/detail/search.hpp>
+#include <dataparallel/core/piece.hpp>
 #include <dataparallel/records/record_source.hpp>
 #include <dataparallel/storage/any_storage.hpp>
+#include <dataparallel/storage/detail/local_folder.hpp>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <concepts>
 #include <cstdint>
-#include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -22,9 +26,6 @@ static_assert(std::endian::native == std::endian::little, "the record formats ne
 
 namespace dataparallel {
 namespace detail {
-
-/// The time of change of a file that was not listed. Such a file is compared by its size alone.
-inline constexpr std::int64_t unknown_time = std::numeric_limits<std::int64_t>::min();
 
 /// What is the same in every copy of the files: names and sizes.
 inline std::uint64_t listing_digest(std::vector<file_info> const& files) {
@@ -44,7 +45,7 @@ std::vector<std::uint64_t> running_sums(std::size_t terms, Term term, std::strin
 } // namespace detail
 
 struct file_table_options {
-    bool detect_changes = true; ///< Compares a file's size and time with the listing after reading from it.
+    bool detect_changes = true; ///< Compares a file's size and time with the listing, once for each block.
 };
 
 /// The part of a run that lies in one file.
@@ -53,6 +54,12 @@ struct file_piece {
     std::uint64_t first = 0; ///< The first record's number within the file.
     std::uint64_t size = 0;  ///< In records.
     std::uint64_t place = 0; ///< The first record's place in the run, and so in its block.
+};
+
+/// Where the records of a `file_piece` lie in their file.
+struct byte_range {
+    std::uint64_t offset = 0;
+    std::uint64_t size = 0;
 };
 
 /// The base of a file format: it numbers the records of a list of files, and reads the files as they were listed.
@@ -129,11 +136,31 @@ public:
     /// Fills `out` from any file of the storage. If the file is too short, has changed or is gone, it throws a
     /// `data_error`. If the storage fails, it throws that error.
     void read_bytes(file_info const& file, std::uint64_t offset, std::span<std::byte> out) const {
-        if (auto const reason = try_read(file, offset, out); !reason.empty())
+        if (auto const reason = try_read(file, std::array{detail::byte_request{offset, out}}); !reason.empty())
             detail::fail<data_error>(format_name(), ": '", file.name, "': ", reason);
     }
 
 protected:
+    /// Whether the storage is a `mapped_storage`, so that blocks give views of the files.
+    bool is_mapped() const { return local() != nullptr && local()->is_mapped(); }
+
+    /// For a format's `advise`: starts to fetch the records of `parts` into the page cache, and returns whether the
+    /// storage can. `locate` gets a piece of one record, whose `place` is its place in `parts`.
+    template <std::invocable<file_piece> Locate>
+    bool advise_pieces(std::span<piece const> parts, Locate locate) const {
+        if (local() == nullptr) return false;
+        std::vector<file_range> ranges;
+        ranges.reserve(parts.size());
+        for (std::size_t place = 0; place < parts.size(); ++place) {
+            auto const file = file_of(parts[place].sample);
+            byte_range const range = locate(file_piece{file, parts[place].sample - state_->firsts[file], 1, place});
+            if (range.size != 0 && holds(files()[file], range.offset, range.size))
+                ranges.push_back({file, range.offset, range.offset + range.size});
+        }
+        advise_ranges(ranges);
+        return true;
+    }
+
     /// `records_in(file)` is the number of records in `files()[file]`. It is called once for each file, in order.
     template <std::invocable<std::size_t> RecordsIn>
     void set_counts(RecordsIn records_in) {
@@ -158,6 +185,29 @@ private:
         std::vector<std::uint64_t> firsts;
     };
 
+    struct file_range {
+        std::size_t file;
+        std::uint64_t first;
+        std::uint64_t end;
+    };
+
+    detail::local_folder const* local() const { return state_->listed->from.local_; }
+    bool detects_changes() const { return state_->listed->options.detect_changes; }
+
+    /// Ranges that less than a page parts are joined. The system cuts long advice short, so joining stops early.
+    void advise_ranges(std::vector<file_range>& ranges) const {
+        constexpr std::uint64_t page = 4096;
+        constexpr std::uint64_t longest = std::uint64_t{128} << 10;
+        std::ranges::sort(ranges, {}, [](file_range const& range) { return std::tuple(range.file, range.first); });
+        for (auto next = ranges.begin(); next != ranges.end();) {
+            auto joined = *next++;
+            while (next != ranges.end() && next->file == joined.file && next->first < joined.end + page &&
+                   next->end - joined.first <= longest)
+                joined.end = std::max(joined.end, next++->end);
+            local()->advise(files()[joined.file], joined.first, joined.end - joined.first);
+        }
+    }
+
     void require_file(std::size_t file) const {
         if (file >= files().size())
             detail::fail<config_error>(format_name(), ": there is no file ", file, " among ", files().size());
@@ -176,12 +226,22 @@ private:
         return detail::message("the file is gone since it was listed (", failure.what(), ")");
     }
 
-    /// Returns why the file cannot be read as it was listed, or nothing; throws if the storage fails.
-    /// It looks at the file after the read, so that a change during the read is seen too.
-    [[nodiscard]] std::string try_read(file_info const& file, std::uint64_t offset, std::span<std::byte> out) const {
-        if (!holds(file, offset, out.size())) return too_short(file, offset, out.size());
+    /// Fills `byte_request`s. Returns why the file cannot be read as it was listed, or nothing; throws if the storage
+    /// fails. It looks at the file once, after the reads, so that a change during them is seen too.
+    template <class Requests>
+    [[nodiscard]] std::string try_read(file_info const& file, Requests const& requests) const {
+        bool reads = false;
+        for (detail::byte_request const& one : requests) {
+            if (!holds(file, one.offset, one.out.size())) return too_short(file, one.offset, one.out.size());
+            reads = reads || !one.out.empty();
+        }
+        std::optional<file_info> now;
         try {
-            if (!out.empty()) state_->listed->from.read(file.name, offset, out);
+            if (reads && local() != nullptr)
+                now = local()->read(file.name, requests, detects_changes());
+            else
+                for (detail::byte_request const& one : requests)
+                    if (!one.out.empty()) state_->listed->from.read(file.name, one.offset, one.out);
         } catch (missing_file_error const& failure) {
             return gone(failure);
         } catch (...) {
@@ -189,15 +249,18 @@ private:
             if (auto reason = change_if_known(file); !reason.empty()) return reason;
             throw;
         }
-        return state_->listed->options.detect_changes ? change(file) : std::string();
+        if (!detects_changes()) return {};
+        return now ? difference(file, *now) : change(file);
+    }
+
+    static std::string difference(file_info const& file, file_info const& now) {
+        if (detail::is_as_listed(now, file)) return {};
+        return detail::message("the file changed since it was listed (", file.size, " bytes then, ", now.size, " now",
+                               now.size == file.size ? ", with another time of change" : "", "); list the files again");
     }
 
     std::string change(file_info const& file) const try {
-        auto const now = state_->listed->from.stat(file.name);
-        if (now.size == file.size && (now.modified == file.modified || file.modified == detail::unknown_time))
-            return {};
-        return detail::message("the file changed since it was listed (", file.size, " bytes then, ", now.size, " now",
-                               now.size == file.size ? ", with another time of change" : "", "); list the files again");
+        return difference(file, state_->listed->from.stat(file.name));
     } catch (missing_file_error const& failure) {
         return gone(failure);
     }

@@ -2,11 +2,19 @@
 
 #include <dataparallel/storage/storage.hpp>
 
+#include <concepts>
 #include <memory>
 #include <type_traits>
 #include <utility>
 
 namespace dataparallel {
+
+class local_storage;
+class mapped_storage;
+
+namespace detail {
+class local_folder;
+} // namespace detail
 
 /// Any storage behind one type. Copies share it.
 /// A temporary is moved in and a named storage is copied. One that cannot be copied is borrowed, and must outlive this.
@@ -19,6 +27,9 @@ public:
         static_assert(std::constructible_from<plain, S> || std::is_lvalue_reference_v<S>,
                       "a storage that cannot be moved is borrowed, so it must have a name");
         using holder = std::conditional_t<std::constructible_from<plain, S>, plain, plain const&>;
+        // Not for a class that derives from them, since its own `read` must not be bypassed.
+        if constexpr (std::same_as<plain, local_storage> || std::same_as<plain, mapped_storage>)
+            local_ = held.folder_.get();
         self_ = std::make_shared<model<holder>>(std::in_place, std::forward<S>(held));
     }
 
@@ -29,6 +40,8 @@ public:
     }
 
 private:
+    friend class file_table;
+
     struct interface {
         virtual ~interface() = default;
         virtual std::vector<file_info> list(std::string_view folder) const = 0;
@@ -51,6 +64,7 @@ private:
     };
 
     std::shared_ptr<interface const> self_;
+    detail::local_folder const* local_ = nullptr; // `self_` keeps it alive.
 };
 
 } // namespace dataparallel

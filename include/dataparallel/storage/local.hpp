@@ -1,7 +1,7 @@
 #pragma once
 
-#include <dataparallel/os/file.hpp>
 #include <dataparallel/storage/detail/hidden.hpp>
+#include <dataparallel/storage/detail/local_folder.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 #include <dataparallel/storage/storage.hpp>
 
@@ -10,13 +10,14 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdint>
 #include <filesystem>
 #include <limits>
 #include <memory>
 #include <string>
-#include <system_error>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -24,78 +25,57 @@ namespace dataparallel {
 
 struct local_storage_options {
     std::filesystem::path root = {}; ///< A folder. A relative one is resolved when the storage is made.
+    /// The formats read blocks of 256 KiB or more past the page cache. That is faster for data that is not in the
+    /// cache, and slower for data that would be: what fits in memory and is read again, by this rank or by another.
+    bool direct = false;
 };
 
-/// The files below a folder of a mounted file system. Symbolic links are followed. It keeps no file open.
+/// The files below a folder of a mounted file system. Symbolic links are followed. Copies share the files that it keeps
+/// open, and every read is of the file that has the name then.
 class local_storage {
 public:
-    explicit local_storage(local_storage_options const& options) {
-        if (options.root.empty()) detail::fail<config_error>("local_storage: root is empty; set it to a folder");
-        std::error_code failure;
-        root_ = (std::filesystem::absolute(options.root, failure) / "").string();
-        if (failure) refuse({"find", options.root.native(), failure.value()});
-        if (status root{}; ::stat(root_.c_str(), &root) != 0) refuse({"open the folder", root_});
-    }
+    explicit local_storage(local_storage_options const& options)
+        : local_storage(options.root, options.direct ? mode::direct : mode::cached) {}
 
     /// Sorted by name.
     std::vector<file_info> list(std::string_view folder) const {
         std::vector<file_info> files;
         std::vector<identity> ancestors;
-        walk(detail::folder_prefix(folder, who), false, ancestors, files);
+        walk(detail::folder_prefix(folder, who()), false, ancestors, files);
         detail::sort_by_name(files);
         return files;
     }
 
     file_info stat(std::string_view name) const {
-        auto const path = path_of(name);
+        auto const path = folder_->path_of(name);
         status found{};
         if (::stat(path.c_str(), &found) != 0) refuse({"find", path});
         if (!S_ISREG(found.st_mode))
-            detail::fail<detail::permanent_storage_error>(who, ": '", path, "' is a folder or a device, not a file");
-        return describe(std::string(name), found);
+            detail::fail<detail::permanent_storage_error>(who(), ": '", path, "' is a folder or a device, not a file");
+        return detail::local_folder::describe(std::string(name), found);
     }
 
     void read(std::string_view name, std::uint64_t offset, std::span<std::byte> out) const {
         if (out.empty() || offset > std::uint64_t{std::numeric_limits<off_t>::max()} - out.size())
-            return detail::require_within(name, stat(name).size, offset, out.size(), who);
-        // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-        detail::os::file const file(path_of(name), O_RDONLY | O_NONBLOCK, refuse);
-        // Asks for a block all at once. The kernel's own read-ahead starts small and runs on past the block's end.
-        if (out.size() >= std::size_t{256} << 10)
-            ::posix_fadvise(file.number(), static_cast<off_t>(offset), static_cast<off_t>(out.size()),
-                            POSIX_FADV_WILLNEED);
-        if (std::size_t const got = file.read_at(offset, out); got < out.size())
-            detail::require_within(name, std::min(file.size(), offset + got), offset, out.size(), who);
+            return detail::require_within(name, stat(name).size, offset, out.size(), who());
+        folder_->read(name, std::array{detail::byte_request{offset, out}}, false);
     }
 
-    std::filesystem::path root() const { return std::filesystem::path(root_).parent_path(); }
+    std::filesystem::path root() const { return std::filesystem::path(folder_->root()).parent_path(); }
 
 private:
-    using status = detail::os::file::status_type;
+    friend class any_storage;
+    friend class mapped_storage;
+
+    using mode = detail::local_folder::mode;
+    using status = detail::local_folder::status;
     using identity = std::pair<dev_t, ino_t>;
-    static constexpr std::string_view who = "local_storage";
 
-    std::string path_of(std::string_view name) const {
-        detail::require_file_name(name, who);
-        std::string path;
-        path.reserve(root_.size() + name.size());
-        path.append(root_).append(name);
-        return path;
-    }
+    local_storage(std::filesystem::path const& folder, mode chosen)
+        : folder_(std::make_shared<detail::local_folder const>(folder, chosen)) {}
 
-    [[noreturn]] static void refuse(detail::os::failure const& failed) {
-        if (detail::os::is_absence(failed.code)) detail::fail<missing_file_error>(who, ": ", failed.text());
-        if (detail::is_permanent_errno(failed.code))
-            detail::fail<detail::permanent_storage_error>(who, ": ", failed.text());
-        detail::fail<storage_error>(who, ": ", failed.text());
-    }
-
-    static file_info describe(std::string name, status const& found) {
-        // Unsigned, since a damaged time must wrap and not overflow.
-        auto const time = static_cast<std::uint64_t>(found.st_mtim.tv_sec) * 1'000'000'000 +
-                          static_cast<std::uint64_t>(found.st_mtim.tv_nsec);
-        return {std::move(name), static_cast<std::uint64_t>(found.st_size), static_cast<std::int64_t>(time)};
-    }
+    std::string_view who() const { return folder_->who(); }
+    [[noreturn]] void refuse(detail::os::failure const& failed) const { folder_->refuse(failed); }
 
     /// What cannot be reached is data that went missing, unless it `is_optional`: hidden, as editors' locks and other
     /// users' trash folders are, or the `lost+found` at the top of a disk.
@@ -103,14 +83,14 @@ private:
               std::vector<file_info>& files) const {
         auto const is_unreachable = [](int code) { return code == ENOENT || code == EACCES || code == ELOOP; };
         auto const close = [](DIR* open) { ::closedir(open); };
-        auto const path = root_ + prefix;
+        auto const path = folder_->root() + prefix;
         std::unique_ptr<DIR, decltype(close)> const folder(::opendir(path.c_str()), close);
         if (!folder && is_optional && is_unreachable(errno)) return;
         status found{};
         if (!folder || ::fstat(::dirfd(folder.get()), &found) != 0) refuse({"list", path});
         if (std::ranges::count(ancestors, identity(found.st_dev, found.st_ino)) != 0) {
             if (is_optional) return;
-            detail::fail<detail::permanent_storage_error>(who, ": '", path,
+            detail::fail<detail::permanent_storage_error>(who(), ": '", path,
                                                           "' links to a folder that holds it; remove the link");
         }
         ancestors.emplace_back(found.st_dev, found.st_ino);
@@ -126,18 +106,18 @@ private:
                 int const code = errno;
                 if (is_leaf_optional && is_unreachable(code)) continue;
                 bool const is_link = ::fstatat(::dirfd(folder.get()), entry->d_name, &found, AT_SYMLINK_NOFOLLOW) == 0;
-                if (code != ENOENT || is_link) refuse({"follow", root_ + name, code});
+                if (code != ENOENT || is_link) refuse({"follow", folder_->root() + name, code});
             } else if (S_ISDIR(found.st_mode)) {
                 walk(name + '/', is_leaf_optional, ancestors, files);
             } else if (S_ISREG(found.st_mode)) {
-                files.push_back(describe(std::move(name), found));
+                files.push_back(detail::local_folder::describe(std::move(name), found));
             }
         }
         if (errno != 0) refuse({"list", path});
         ancestors.pop_back();
     }
 
-    std::string root_; // Ends in a slash.
+    std::shared_ptr<detail::local_folder const> folder_;
 };
 
 } // namespace dataparallel
