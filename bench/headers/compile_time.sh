@@ -1,19 +1,19 @@
 #!/usr/bin/env bash
 # Usage: bench/headers/compile_time.sh [COMPILER [FLAG...]]
-# CPU seconds to compile a file that includes the umbrella and packs a plan, against one that includes only
+# CPU seconds to compile a file that packs a plan, by what it includes, against one that includes only
 # <range/v3/view.hpp>. The files take turns, and the least of $RUNS runs (3) counts.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 compile=("${@:-g++}" -std=c++20 -Iinclude -c -o /dev/null -x c++ -)
 export LC_ALL=C TIMEFORMAT='%U %S'
 
-whole=$(<bench/headers/umbrella_and_plan.cpp)
-names=('range/v3/view.hpp alone' 'the umbrella alone' 'the umbrella, and a plan' 'two headers, and a plan')
+whole=$(<bench/headers/plan.cpp)
+names=('range/v3/view.hpp alone' 'two headers, and a plan' 'plan.hpp, and a plan' 'the umbrella, and a plan')
 sources=(
   '#include <range/v3/view.hpp>'
-  '#include <dataparallel/dataparallel.hpp>'
   "$whole"
-  $'#include <dataparallel/order/shuffle.hpp>\n#include <dataparallel/plan/pack.hpp>'"${whole#*.hpp>}"
+  "#include <dataparallel/plan.hpp>${whole##*.hpp>}"
+  "#include <dataparallel/dataparallel.hpp>${whole##*.hpp>}"
 )
 
 for _ in $(seq "${RUNS:-3}"); do

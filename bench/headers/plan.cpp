@@ -1,6 +1,7 @@
-// The file whose compile time is measured.
+// The file whose compile time is measured. compile_time.sh also puts wider headers in place of these two.
 
-#include <dataparallel/dataparallel.hpp>
+#include <dataparallel/order/shuffle.hpp>
+#include <dataparallel/plan/pack.hpp>
 
 namespace dp = dataparallel;
 
