@@ -134,7 +134,7 @@ private:
                 "mpi: the communicator is null or an intercommunicator; pass one such as MPI_COMM_WORLD");
         int ranks = 0;
         detail::check_mpi(MPI_Comm_size(parent, &ranks), "MPI_Comm_size");
-        if (int const launched = parent == MPI_COMM_WORLD && ranks == 1 ? detail::least_launched_ranks() : 1;
+        if (auto const launched = parent == MPI_COMM_WORLD && ranks == 1 ? detail::least_launched_ranks() : 1;
             launched != 1)
             fail<config_error>("mpi: the launcher started ", launched,
                                " tasks but MPI says that there is 1; use the "
