@@ -1,6 +1,7 @@
 // Our collectives beside raw Open MPI calls, in the same processes and in alternating rounds.
 // Started plainly, this runs itself under mpirun at 2 and at 8 ranks; under mpirun it measures that job.
 
+#include <dataparallel/comm/all_to_all.hpp>
 #include <dataparallel/comm/launch.hpp>
 #include <dataparallel/comm/mpi.hpp>
 #include <dataparallel/comm/reduce.hpp>
@@ -14,6 +15,7 @@
 
 #include <ctime>
 #include <functional>
+#include <memory>
 #include <string>
 
 namespace {
@@ -104,6 +106,46 @@ void wait_for_a_sleeper(benchmark::State& state, dp::any_communicator const& com
     }
 }
 
+/// The buffers of an all-to-all whose parts have from a half to one and a half times `mean` bytes.
+class uneven_parts {
+public:
+    uneven_parts(dp::any_communicator const& comm, int mean) {
+        auto const bytes = [mean](int sender, int receiver) {
+            return mean / 2 + mean * ((3 * sender + 2 * receiver + 1) % 5) / 4;
+        };
+        for (int rank = 0; rank < comm.size(); ++rank) {
+            out_.add(bytes(comm.rank(), rank));
+            in_.add(bytes(rank, comm.rank()));
+        }
+    }
+
+    void exchange(dp::any_communicator const& comm) { dp::all_to_all(comm, out_.parts, in_.parts); }
+    void exchange_raw() {
+        MPI_Alltoallv(out_.bytes.data(), out_.sizes.data(), out_.starts.data(), MPI_BYTE, in_.bytes.data(),
+                      in_.sizes.data(), in_.starts.data(), MPI_BYTE, MPI_COMM_WORLD);
+    }
+
+private:
+    struct side {
+        std::vector<char> bytes;
+        std::vector<int> sizes;
+        std::vector<int> starts;
+        std::vector<std::span<char>> parts;
+
+        void add(int size) {
+            starts.push_back(static_cast<int>(bytes.size()));
+            sizes.push_back(size);
+            bytes.resize(bytes.size() + dp::count(size), 1);
+            parts.clear();
+            for (std::size_t k = 0; k < sizes.size(); ++k)
+                parts.push_back(std::span(bytes).subspan(dp::count(starts[k]), dp::count(sizes[k])));
+        }
+    };
+
+    side out_;
+    side in_;
+};
+
 struct silent_reporter : benchmark::BenchmarkReporter {
     bool ReportContext(Context const& /*context*/) override { return true; }
     void ReportRuns(std::vector<Run> const& /*runs*/) override {}
@@ -141,6 +183,13 @@ void measure_this_job() {
         add("shm/sum_8B", [&] { small = dp::all_reduce(shm, small, dp::op::sum); }, raw_small_sum, busy);
         add("shm/sum_4MiB", [&] { dp::all_reduce(shm, large, dp::op::sum); }, raw_sum, busy);
         add("shm/broadcast_4MiB", [&] { dp::broadcast(shm, std::span(large), 0); }, raw_broadcast, busy);
+    }
+    for (auto const& [name, bytes] :
+         {std::pair("1KiB", 1 << 10), std::pair("64KiB", 64 << 10), std::pair("4MiB", 4 << 20)}) {
+        auto const parts = std::make_shared<uneven_parts>(mpi, bytes / mpi.size());
+        operation const raw = [parts] { parts->exchange_raw(); };
+        add(std::string("shm/all_to_all_") + name, [parts, &shm] { parts->exchange(shm); }, raw, false);
+        add(std::string("mpi/all_to_all_") + name, [parts, &mpi] { parts->exchange(mpi); }, raw, false);
     }
     add("mpi/sum_4MiB", [&] { dp::all_reduce(mpi, large, dp::op::sum); }, raw_sum, false);
     add("mpi/broadcast_4MiB", [&] { dp::broadcast(mpi, std::span(large), 0); }, raw_broadcast, false);

@@ -2,6 +2,7 @@
 
 // Communicators, collectives and launchers. The shared-memory and MPI back ends are included by name.
 
+#include <dataparallel/comm/all_to_all.hpp>
 #include <dataparallel/comm/collectives.hpp>
 #include <dataparallel/comm/gather_through_files.hpp>
 #include <dataparallel/comm/guards.hpp>

@@ -1,5 +1,5 @@
 dataparallel_test(comm COMPONENTS shm
-  SOURCES collectives.cpp files.cpp guards.cpp launch.cpp mocks.cpp objects.cpp shm.cpp shm_faults.cpp
+  SOURCES all_to_all.cpp collectives.cpp files.cpp guards.cpp launch.cpp mocks.cpp objects.cpp shm.cpp shm_faults.cpp
           whole_job.cpp)
 
 # The jobs that run under launchers: `job CASE ARGUMENT...`.

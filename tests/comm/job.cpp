@@ -51,6 +51,8 @@ void conforms(int ranks, int local_ranks) {
         narrow.all_gather(std::span(expected).subspan(bytes * static_cast<std::size_t>(comm.rank()), bytes), all);
         ensure(all == expected);
     }
+    std::vector const names(static_cast<std::size_t>(ranks), "this is rank " + std::to_string(comm.rank()));
+    ensure(dp::all_to_all(narrow, names) == dp::all_gather(comm, names[0]));
     std::vector values{1.0, 2.0};
     dp::all_reduce(narrow, values, dp::op::sum);
     ensure(values == std::vector{1.0 * ranks, 2.0 * ranks});
@@ -129,6 +131,14 @@ void huge() {
     std::vector<std::uint64_t> half(words / 2);
     for (std::size_t at = 0; at < half.size(); ++at) half[at] = rank * half.size() + at;
     comm.all_gather(std::as_bytes(std::span(half)), std::as_writable_bytes(std::span(values)));
+    ensure(holds([](std::size_t at) { return at; }));
+
+    half = std::vector<std::uint64_t>();
+    std::array<std::span<std::uint64_t>, 2> to;
+    std::array<std::span<std::uint64_t>, 2> from;
+    (rank == 0 ? to[1] : from[0]) = values;
+    if (rank == 1) std::ranges::fill(values, 0);
+    dp::all_to_all(comm, to, from);
     ensure(holds([](std::size_t at) { return at; }));
 }
 

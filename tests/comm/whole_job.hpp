@@ -2,6 +2,7 @@
 
 // A failure in one rank of four, while the others wait for it in other groups. Each back end runs this.
 
+#include <dataparallel/comm/all_to_all.hpp>
 #include <dataparallel/comm/reduce.hpp>
 #include <dataparallel/comm/subgroup.hpp>
 #include <dataparallel/mesh/sharing.hpp>
@@ -70,6 +71,11 @@ inline void check_failures_reach_whole_job(dataparallel::any_communicator const&
         fail_on(2);
         dp::barrier(groups.tensor);
         dp::barrier(job);
+    });
+    expect_from(2, "an all_to_all", [&] {
+        fail_on(2);
+        for (auto const* group : {&groups.tensor, &groups.data})
+            (void)dp::all_to_all(*group, std::vector<std::string>(2, std::string(1000, 'x')));
     });
     expect_from(1, "a nested call", [&] {
         fail_on(1);

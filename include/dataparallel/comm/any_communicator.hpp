@@ -2,6 +2,7 @@
 
 #include <dataparallel/comm/communicator.hpp>
 #include <dataparallel/comm/detail/group_state.hpp>
+#include <dataparallel/comm/detail/parts.hpp>
 #include <dataparallel/core/error.hpp>
 
 #include <memory>
@@ -21,6 +22,7 @@ struct comm_functions {
     void (*broadcast)(void*, std::span<std::byte>, int) = nullptr;
     void (*gather)(void*, std::span<std::byte const>, std::span<std::byte>, int) = nullptr;
     void (*all_reduce)(void*, std::span<std::byte>, reduction const&) = nullptr;
+    void (*all_to_all)(void*, sent_parts, received_parts, std::uint64_t) = nullptr;
     any_communicator (*subgroup)(void*, std::span<int const>) = nullptr;
     bool (*suspend_deadline)(void*, bool) = nullptr;
     void (*observe)(void*, collective_call const&) = nullptr;
@@ -119,6 +121,11 @@ inline constexpr comm_functions functions_of = [] {
     if constexpr (has.all_reduce)
         table.all_reduce = [](void* c, output data, reduction const& how) {
             static_cast<C*>(c)->all_reduce(data, how);
+        };
+    // A wrapper may have copied the `refinements` of one of our back ends before they had this one.
+    if constexpr (has.all_to_all && requires(C& c) { c.all_to_all(sent_parts(), received_parts(), std::uint64_t{}); })
+        table.all_to_all = [](void* c, sent_parts to, received_parts from, std::uint64_t longest) {
+            static_cast<C*>(c)->all_to_all(to, from, longest);
         };
     if constexpr (has.subgroup)
         table.subgroup = [](void* c, std::span<int const> members) -> any_communicator {

@@ -37,6 +37,10 @@ struct comm_refinements {
     bool deadline = false;
     /// `void observe(dp::collective_call const&)` is told of each collective before it starts.
     bool observe = false;
+    /// `void all_to_all(std::span<std::span<std::byte const> const> to, std::span<std::span<std::byte> const> from,
+    /// std::uint64_t longest)`: sends `to[r]` to rank `r`, and fills `from[r]` with what that rank sends. This rank's
+    /// own two entries are empty. `longest` is the size of the longest part between any two ranks, and is not 0.
+    bool all_to_all = false;
 };
 
 enum class op : std::uint8_t { sum, mean, min, max };
@@ -59,7 +63,8 @@ enum class collective : std::uint8_t {
     all_reduce,
     subgroup,
     check_agreement,
-    run_together
+    run_together,
+    all_to_all
 };
 
 /// What ranks must agree on when they enter a collective. `in_place` and `signature` are for the library's own use.

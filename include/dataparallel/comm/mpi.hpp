@@ -1,12 +1,15 @@
 #pragma once
 
 #include <dataparallel/comm/detail/mpi_group.hpp>
+#include <dataparallel/comm/detail/parts.hpp>
 #include <dataparallel/comm/guards.hpp>
 #include <dataparallel/comm/launch.hpp>
 
 #include <chrono>
 #include <climits>
+#include <iterator>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -23,8 +26,13 @@ struct mpi_communicator_options {
 /// After a missed deadline or an error of MPI's, every call throws; end the job with `MPI_Abort`.
 class mpi_communicator {
 public:
-    static constexpr comm_refinements refinements{
-        .barrier = true, .broadcast = true, .gather = true, .all_reduce = true, .subgroup = true, .deadline = true};
+    static constexpr comm_refinements refinements{.barrier = true,
+                                                  .broadcast = true,
+                                                  .gather = true,
+                                                  .all_reduce = true,
+                                                  .subgroup = true,
+                                                  .deadline = true,
+                                                  .all_to_all = true};
 
     /// Collective. All ranks pass the same options.
     explicit mpi_communicator(MPI_Comm parent, mpi_communicator_options const& options = {})
@@ -91,6 +99,13 @@ public:
                        ? MPI_Iallreduce(MPI_IN_PLACE, part, elements, mpi.type, mpi.operation, comm(), request)
                        : MPI_Allreduce(MPI_IN_PLACE, part, elements, mpi.type, mpi.operation, comm());
         });
+    }
+
+    /// Always through the staging buffer, since MPI wants the parts within an `int` of one another.
+    void all_to_all(detail::sent_parts to, detail::received_parts from, std::uint64_t longest) {
+        constexpr std::size_t most_of_a_part = std::size_t{1} << 20;
+        std::size_t const limit = std::clamp<std::size_t>(options_.max_message_bytes / to.size(), 1, most_of_a_part);
+        for (std::size_t done = 0; done < longest; done += limit) exchange_round({done, limit}, to, from);
     }
 
     mpi_communicator subgroup(std::span<int const> members) {
@@ -199,6 +214,31 @@ private:
             for (std::size_t rank = 0; rank < ranks && !all.empty(); ++rank)
                 std::memcpy(all.data() + rank * mine.size() + done, parts + rank * bytes, bytes);
         }
+    }
+
+    void exchange_round(detail::part_round const& round, detail::sent_parts to, detail::received_parts from) {
+        // The counts and the displacements of both sides. They are staged too, as MPI may read them after a deadline.
+        std::vector<int> layout;
+        auto const lay_out = [&](std::vector<int> const& sizes) {
+            layout.insert(layout.end(), sizes.begin(), sizes.end());
+            std::exclusive_scan(sizes.begin(), sizes.end(), std::back_inserter(layout), 0);
+            return static_cast<std::size_t>(layout.back()) + static_cast<std::size_t>(sizes.back());
+        };
+        std::size_t const sent = lay_out(round.sizes<int>(to));
+        std::size_t const received = lay_out(round.sizes<int>(from));
+        // With a byte between them, since MPI refuses two buffers at one address.
+        auto const staged = state_->stage(std::as_bytes(std::span(layout)), sent + 1 + received);
+        auto const row = [&](std::size_t k) { return reinterpret_cast<int const*>(staged.data()) + k * to.size(); };
+        std::byte* const out = staged.data() + layout.size() * sizeof(int);
+        std::byte* const in = out + sent + 1;
+        round.pack(to, out);
+        if (staged_)
+            state_->await("MPI_Alltoallv", [&](MPI_Request* request) {
+                return MPI_Ialltoallv(out, row(0), row(1), MPI_BYTE, in, row(2), row(3), MPI_BYTE, comm(), request);
+            });
+        else
+            check(MPI_Alltoallv(out, row(0), row(1), MPI_BYTE, in, row(2), row(3), MPI_BYTE, comm()), "MPI_Alltoallv");
+        round.unpack(in, from);
     }
 
     detail::group_handle<detail::mpi_group> state_;

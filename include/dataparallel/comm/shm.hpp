@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/comm/detail/bulk_copy.hpp>
+#include <dataparallel/comm/detail/parts.hpp>
 #include <dataparallel/comm/detail/shm_lockstep.hpp>
 #include <dataparallel/comm/guards.hpp>
 #include <dataparallel/core/data_shard.hpp>
@@ -49,7 +50,7 @@ inline void check_shm_options(shm_communicator_options const& options) {
 class shm_communicator {
 public:
     static constexpr comm_refinements refinements{
-        .broadcast = true, .gather = true, .all_reduce = true, .subgroup = true, .deadline = true};
+        .broadcast = true, .gather = true, .all_reduce = true, .subgroup = true, .deadline = true, .all_to_all = true};
 
     /// Collective: returns once all ranks have joined.
     explicit shm_communicator(shm_communicator_options const& options) : shm_communicator(join(options), options.rank) {
@@ -120,6 +121,24 @@ public:
             reduce_in_turns(data.subspan(done, std::min(ranks_ * slot_bytes_, data.size() - done)), how);
     }
 
+    /// A step's tag says whether the rank has more to send.
+    void all_to_all(detail::sent_parts to, detail::received_parts from, std::uint64_t /*longest*/) {
+        detail::part_streams streams(rank_, to, from);
+        bool goes_on = true;
+        for (std::uint64_t position = 0; goes_on; position += slot_bytes_) {
+            std::byte* const slots = sync_->next_slots();
+            streams.write(position, {slots + rank_ * slot_bytes_, slot_bytes_});
+            sync_->step(streams.size() > position + slot_bytes_ ? has_more : has_ended);
+            goes_on = false;
+            for (std::size_t rank = 0; rank < ranks_; ++rank) {
+                std::uint16_t const tag = sync_->tag_of(rank);
+                if (tag != has_more && tag != has_ended) refuse_sizes();
+                goes_on |= tag == has_more;
+                streams.read(rank, position, {slots + rank * slot_bytes_, slot_bytes_});
+            }
+        }
+    }
+
     /// The first member adds the group's area to the job's segment. If that fails for any group, all ranks throw.
     shm_communicator subgroup(std::span<int const> members) {
         auto const& segment = sync_->segment();
@@ -144,6 +163,8 @@ private:
     friend struct detail::group_access;
     using lockstep = detail::shm_lockstep;
     static constexpr std::uint16_t long_payload = lockstep::max_payload + 1;
+    static constexpr std::uint16_t has_more = long_payload + 1;
+    static constexpr std::uint16_t has_ended = long_payload + 2;
 
     shm_communicator(std::shared_ptr<lockstep> group, std::size_t place)
         : sync_(std::move(group)),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/comm/all_to_all.hpp>
 #include <dataparallel/comm/deadline.hpp>
 #include <dataparallel/comm/reduce.hpp>
 #include <dataparallel/comm/subgroup.hpp>
@@ -30,7 +31,8 @@ public:
 
     void run() {
         for (auto const stage : {&conformance::gathers_bytes, &conformance::broadcasts, &conformance::gathers_objects,
-                                 &conformance::reduces, &conformance::survives_mistakes, &conformance::makes_groups}) {
+                                 &conformance::exchanges_parts, &conformance::reduces, &conformance::survives_mistakes,
+                                 &conformance::makes_groups}) {
             (this->*stage)();
             settle();
         }
@@ -88,6 +90,38 @@ private:
         expect(all_gather(comm_, uneven[me_]) == uneven, "all_gather of uneven strings is wrong");
         auto const at_root = gather(comm_, uneven[me_], comm_.size() - 1);
         expect(me_ + 1 == ranks_ ? at_root == uneven : at_root.empty(), "gather of uneven strings is wrong");
+    }
+
+    /// `bytes_between(sender, receiver)` is the size of a part.
+    template <class BytesBetween>
+    void exchanges_parts_of(std::string_view shape, BytesBetween const& bytes_between) {
+        auto const part = [&](std::size_t sender, std::size_t receiver) {
+            return pattern(sender * ranks_ + receiver, bytes_between(sender, receiver));
+        };
+        std::vector<std::string> sent(ranks_);
+        std::vector<std::string> right(ranks_);
+        std::vector<std::string> guarded(ranks_);
+        std::vector<std::span<char>> rooms(ranks_);
+        for (std::size_t rank = 0; rank < ranks_; ++rank) {
+            sent[rank] = part(me_, rank);
+            right[rank] = part(rank, me_);
+            guarded[rank].assign(right[rank].size() + 1, '!');
+            rooms[rank] = std::span(guarded[rank]).first(right[rank].size());
+        }
+        all_to_all(comm_, sent, rooms);
+        for (std::size_t rank = 0; rank < ranks_; ++rank)
+            expect(guarded[rank] == right[rank] + '!', "all_to_all of ", shape, " does not put rank ", rank,
+                   "'s in its place");
+    }
+
+    void exchanges_parts() {
+        exchanges_parts_of("small parts", [](std::size_t from, std::size_t to) { return (2 * from + to) % 5 * 19; });
+        exchanges_parts_of("uneven parts", [&](std::size_t from, std::size_t to) {
+            return mix(from * ranks_ + to + 1) % (2 * sizes_.back() / ranks_ + 1);
+        });
+        exchanges_parts_of("a single part", [&](std::size_t from, std::size_t to) {
+            return from + 1 == ranks_ && to == 0 ? sizes_.back() : 0;
+        });
     }
 
     template <class T>
@@ -149,6 +183,11 @@ private:
         if (ranks_ == 1) return;
         std::vector<int> values(me_ == 1 ? 2 : 1);
         expect_error("different calls", [&] { all_reduce(comm_, values, op::sum); });
+        std::vector<std::string> const names(ranks_, message(me_));
+        std::vector<std::string> rooms(ranks_);
+        rooms[me_] = names[me_];
+        expect_error("where this rank expects 0", [&] { all_to_all(comm_, names, rooms); });
+        expect(all_to_all(comm_, names) == all_gather(comm_, names[0]), "all_to_all after a mismatch is wrong");
         expect_error(message("rank ", channel_of(comm_).job_rank(1), ": on purpose"), [&] {
             run_together(comm_, [&] {
                 if (me_ == 1) throw error("on purpose");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/comm/all_to_all.hpp>
 #include <dataparallel/comm/guards.hpp>
 #include <dataparallel/comm/reduce.hpp>
 #include <dataparallel/core/data_shard.hpp>
@@ -17,7 +18,7 @@ namespace dataparallel::testing {
 class scripted_communicator {
 public:
     static constexpr comm_refinements refinements{
-        .barrier = true, .broadcast = true, .all_reduce = true, .subgroup = true, .observe = true};
+        .barrier = true, .broadcast = true, .all_reduce = true, .subgroup = true, .observe = true, .all_to_all = true};
 
     explicit scripted_communicator(data_shard place)
         : rank_(static_cast<int>(place.rank)), size_(static_cast<int>(place.ranks)) {
@@ -31,7 +32,8 @@ public:
 
     /// In the next collective of this kind that has no answer yet, each other rank passes `value_of(rank)`. That is the
     /// colour for `subgroup`, and for `run_together` the message of a failure or an empty string. For the reduction of
-    /// a map it is a vector in the order of the keys. A broadcast from another rank needs an answer.
+    /// a map it is a vector in the order of the keys. A broadcast from another rank needs an answer. For `all_to_all`
+    /// it is that rank's part for this one; without an answer, each rank sends back the part that it is sent.
     template <std::invocable<int> ValueOf>
         requires sendable<std::invoke_result_t<ValueOf, int>>
     void answer(collective kind, ValueOf value_of) {
@@ -44,6 +46,10 @@ public:
         if constexpr (detail::raw_range<value>)
             if (kind == collective::broadcast || kind == collective::all_reduce)
                 next.bytes = as([](value const& v) { return text_of(std::as_bytes(std::span(v))); });
+        if (kind == collective::all_to_all) {
+            next.signature = detail::part_signature<value>();
+            next.bytes = as([](value const& v) { return detail::encode_part(v); });
+        }
         if constexpr (detail::number<value>)
             next.numbers = detail::number_type_of<value>();
         else if constexpr (detail::number_range<value&>)
@@ -75,6 +81,7 @@ public:
 
     void all_gather(std::span<std::byte const> mine, std::span<std::byte> all) {
         detail::check_gather_room(mine, all, size_);
+        if (std::exchange(opens_all_to_all_, false)) return open_all_to_all(mine, all);
         bool const opens = std::exchange(is_opening_, false);
         bool const continues = !opens && sent_ < longest_;
         for (std::size_t rank = 0; rank < static_cast<std::size_t>(size_); ++rank) {
@@ -108,6 +115,9 @@ public:
                  : call.kind == collective::check_agreement && !explains ? style::digest
                                                                          : style::header;
         is_opening_ = !theirs_.empty() && !call.in_place && call.kind != collective::barrier;
+        opens_all_to_all_ = call.kind == collective::all_to_all;
+        sends_sizes_ = opens_all_to_all_ && !call.in_place;
+        if (opens_all_to_all_) is_opening_ = false;
         if (!is_opening_ || style_ != style::header || call.kind == collective::broadcast) longest_ = 0;
     }
 
@@ -125,6 +135,21 @@ public:
                 std::memcpy(data.data(), input, data.size());
             else
                 how.combine(data.data(), data.data(), input, data.size());
+        }
+    }
+
+    void all_to_all(detail::sent_parts to, detail::received_parts from, std::uint64_t /*longest*/) {
+        bool const is_sizes = std::exchange(sends_sizes_, false);
+        for (std::size_t rank = 0; rank < to.size(); ++rank) {
+            if (std::cmp_equal(rank, rank_)) continue;
+            std::string const part = theirs_.empty() ? text_of(to[rank])
+                                     : is_sizes      ? detail::encode(std::uint64_t{theirs_[rank].size()})
+                                                     : theirs_[rank];
+            if (part.size() != from[rank].size())
+                detail::fail<config_error>("scripted_communicator: rank ", rank, " sends ", part.size(),
+                                           " bytes where this rank expects ", from[rank].size(),
+                                           "; give an answer of that size");
+            detail::copy_bytes(from[rank].data(), part.data(), part.size());
         }
     }
 
@@ -180,6 +205,19 @@ private:
         if (style_ == style::colour) put(std::as_bytes(std::span(bytes)));
     }
 
+    /// The others succeed, and the next rank's header makes the sizes agree. `all_to_all` checks them, so it must run.
+    void open_all_to_all(std::span<std::byte const> mine, std::span<std::byte> all) const {
+        detail::parts_header own;
+        std::memcpy(&own, mine.data(), sizeof own);
+        std::uint64_t longest = 1;
+        for (std::string const& part : theirs_) longest = std::max<std::uint64_t>(longest, part.size());
+        for (int rank = 0; rank < size_; ++rank) {
+            detail::parts_header theirs{longest, longest, rank == (rank_ + 1) % size_ ? 0 - own.balance : 0};
+            std::memcpy(all.data() + static_cast<std::size_t>(rank) * sizeof own,
+                        rank == rank_ ? &own : &theirs.sealed(), sizeof own);
+        }
+    }
+
     std::byte const* sent_by(int rank, std::size_t bytes) const {
         auto const& sent = theirs_[static_cast<std::size_t>(rank)];
         if (sent.size() != bytes)
@@ -197,6 +235,8 @@ private:
     text_by_rank shown_;
     style style_ = style::header;
     bool is_opening_ = false;
+    bool opens_all_to_all_ = false;
+    bool sends_sizes_ = false;
     std::size_t sent_ = 0;
     std::size_t longest_ = 0;
 };

@@ -1,14 +1,17 @@
 #pragma once
 
 #include <dataparallel/comm/detail/combine.hpp>
+#include <dataparallel/comm/detail/parts.hpp>
 #include <dataparallel/comm/detail/protocol.hpp>
 #include <dataparallel/torch/detail/group.hpp>
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
+#include <algorithm>
 #include <chrono>
 #include <concepts>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -30,7 +33,8 @@ struct torch_communicator_options {
 /// on the group's device. Once the group has failed, every call throws `comm_error`.
 class torch_communicator {
 public:
-    static constexpr comm_refinements refinements{.broadcast = true, .all_reduce = true, .deadline = true};
+    static constexpr comm_refinements refinements{
+        .broadcast = true, .all_reduce = true, .deadline = true, .all_to_all = true};
 
     /// From a back end, such as a `c10d::ProcessGroupGloo`.
     template <std::derived_from<c10d::Backend> Backend>
@@ -93,6 +97,13 @@ public:
         });
     }
 
+    void all_to_all(detail::sent_parts to, detail::received_parts from, std::uint64_t longest) {
+        constexpr std::size_t most_in_a_round = std::size_t{256} << 20;
+        std::size_t const limit = std::max<std::size_t>(1, most_in_a_round / to.size());
+        for (std::size_t done = 0; done < longest; done += limit)
+            state().exchange("all_to_all", [&] { exchange_round({done, limit}, to, from); });
+    }
+
 private:
     friend struct detail::group_access;
     friend class detail::splitting_torch_communicator;
@@ -139,6 +150,18 @@ private:
         Options how;
         how.timeout = deadline_suspended_ ? longest : options_.timeout.value_or(c10d::kUnsetTimeout);
         return how;
+    }
+
+    void exchange_round(detail::part_round const& round, detail::sent_parts to, detail::received_parts from) {
+        auto sent = round.sizes<std::int64_t>(to);
+        auto received = round.sizes<std::int64_t>(from);
+        at::Tensor input = at::empty({std::reduce(sent.begin(), sent.end())}, at::kByte);
+        round.pack(to, static_cast<std::byte*>(input.data_ptr()));
+        input = input.to(options_.device);
+        at::Tensor output = input.new_empty({std::reduce(received.begin(), received.end())});
+        native_handle()->alltoall_base(output, input, received, sent, timed<c10d::AllToAllOptions>())->wait();
+        at::Tensor const arrived = output.cpu();
+        round.unpack(static_cast<std::byte const*>(arrived.data_ptr()), from);
     }
 
     void fold_on_host(std::span<std::byte> data, reduction const& how) {

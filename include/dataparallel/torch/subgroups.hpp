@@ -20,7 +20,7 @@ namespace detail {
 class splitting_torch_communicator : public torch_communicator {
 public:
     static constexpr comm_refinements refinements{
-        .broadcast = true, .all_reduce = true, .subgroup = true, .deadline = true};
+        .broadcast = true, .all_reduce = true, .subgroup = true, .deadline = true, .all_to_all = true};
 
     splitting_torch_communicator(std::shared_ptr<torch_group> group, torch_communicator_options const& given,
                                  torch_group_maker make)

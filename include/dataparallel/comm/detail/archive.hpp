@@ -225,11 +225,11 @@ private:
         constexpr std::size_t least = raw_range<Range> ? sizeof(element_t<Range>) : 1;
         if (length > rest_.size() / least)
             refuse(message("it gives a length of ", length, " where ", rest_.size(), " bytes remain"));
-        range.clear();
         if constexpr (raw_range<Range> && requires { range.resize(length); }) {
             range.resize(length);
             take(std::ranges::data(range), length * least);
         } else {
+            range.clear();
             for (; length > 0; --length) range.insert(range.end(), next<element_t<Range>>());
         }
     }
@@ -291,6 +291,15 @@ decltype(auto) content_of(T&& value) {
         }
         return copy;
     }
+}
+
+/// The same for an element of a range of `Value`s, which may be a proxy.
+template <class Value, class Element>
+decltype(auto) content_as(Element& element) {
+    if constexpr (std::same_as<std::remove_cv_t<Element>, Value>)
+        return content_of(element);
+    else
+        return received_t<Value>(content_of(Value(element)));
 }
 
 } // namespace dataparallel::detail

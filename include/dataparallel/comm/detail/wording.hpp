@@ -117,9 +117,9 @@ char const* name_in(std::initializer_list<char const*> names, Enum value) {
 }
 
 inline std::string_view name_of(collective kind) {
-    return name_in(
-        {"barrier", "broadcast", "gather", "all_gather", "all_reduce", "subgroup", "check_agreement", "run_together"},
-        kind);
+    return name_in({"barrier", "broadcast", "gather", "all_gather", "all_reduce", "subgroup", "check_agreement",
+                    "run_together", "all_to_all"},
+                   kind);
 }
 
 /// Tells apart any two calls that differ.
@@ -135,6 +135,7 @@ inline std::string describe(collective_call const& call) {
     } else if (call.elements != 0) {
         text += message(" of ", call.elements, " elements");
     }
+    if (call.kind == collective::all_to_all && call.in_place) text += " into spans";
     if (call.kind == collective::broadcast || call.kind == collective::gather)
         text += message(" with root ", call.root);
     if (call.signature != 0)

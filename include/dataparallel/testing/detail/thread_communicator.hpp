@@ -48,6 +48,21 @@ public:
         });
     }
 
+    void all_to_all(sent_parts to, received_parts from) {
+        using ends = std::pair<sent_parts, received_parts>;
+        ends const mine(to, from);
+        exchange(std::as_bytes(std::span(&mine, 1)), {}, [](auto const& everyone) {
+            auto const of = [&](std::size_t rank) {
+                return reinterpret_cast<ends const*>(everyone[rank].input.data());
+            };
+            for (std::size_t sender = 0; sender < everyone.size(); ++sender)
+                for (std::size_t receiver = 0; receiver < everyone.size(); ++receiver) {
+                    auto const part = of(sender)->first[receiver];
+                    copy_bytes(of(receiver)->second[sender].data(), part.data(), part.size());
+                }
+        });
+    }
+
     std::shared_ptr<thread_member> subgroup(std::span<int const> members) {
         auto made = next_subgroup(members);
         std::scoped_lock const lock(world_->mutex);
@@ -216,7 +231,7 @@ private:
 class thread_communicator {
 public:
     static constexpr comm_refinements refinements{
-        .broadcast = true, .all_reduce = true, .subgroup = true, .deadline = true, .observe = true};
+        .broadcast = true, .all_reduce = true, .subgroup = true, .deadline = true, .observe = true, .all_to_all = true};
 
     explicit thread_communicator(std::shared_ptr<thread_member> member) : state_(std::move(member)) {}
 
@@ -225,6 +240,7 @@ public:
     void all_gather(std::span<std::byte const> mine, std::span<std::byte> all) { state_->all_gather(mine, all); }
     void broadcast(std::span<std::byte> data, int root) { state_->broadcast(data, root); }
     void all_reduce(std::span<std::byte> data, reduction const& how) { state_->all_reduce(data, how); }
+    void all_to_all(sent_parts to, received_parts from, std::uint64_t /*longest*/) { state_->all_to_all(to, from); }
     thread_communicator subgroup(std::span<int const> members) {
         return thread_communicator(state_->subgroup(members));
     }
