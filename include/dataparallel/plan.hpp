@@ -12,8 +12,10 @@
 #include <dataparallel/plan/concatenate.hpp>
 #include <dataparallel/plan/cost.hpp>
 #include <dataparallel/plan/deal.hpp>
+#include <dataparallel/plan/divide.hpp>
 #include <dataparallel/plan/make_plan.hpp>
 #include <dataparallel/plan/make_planner.hpp>
+#include <dataparallel/plan/mean_step.hpp>
 #include <dataparallel/plan/pack.hpp>
 #include <dataparallel/plan/plan.hpp>
 #include <dataparallel/plan/prompts.hpp>
@@ -21,3 +23,4 @@
 #include <dataparallel/plan/remaining.hpp>
 #include <dataparallel/plan/skip_steps.hpp>
 #include <dataparallel/plan/stats.hpp>
+#include <dataparallel/plan/steps.hpp>

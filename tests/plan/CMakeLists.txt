@@ -1,3 +1,4 @@
 dataparallel_test(plan COMPONENTS stored_plan loader
-                  SOURCES balance.cpp batch.cpp budgets.cpp checkpoint.cpp concatenate.cpp extending.cpp laws.cpp
-                          lifetimes.cpp long_runs.cpp properties.cpp schedule.cpp stored.cpp tightness.cpp)
+                  SOURCES balance.cpp batch.cpp budgets.cpp checkpoint.cpp concatenate.cpp divide.cpp extending.cpp
+                          fairness.cpp laws.cpp lifetimes.cpp long_runs.cpp properties.cpp schedule.cpp steps.cpp
+                          stored.cpp tightness.cpp)

@@ -42,6 +42,12 @@ struct sample_context : load_context {
     std::uint64_t sample_key(count seed, count draw = 0) const {
         return dataparallel::sample_key(sample, {seed, epoch, draw});
     }
+
+    /// Like `sample_key`, but new for each draw of a sample that the order holds several times. `use` tells apart
+    /// several uses for one draw.
+    std::uint64_t draw_key(count seed, count use = 0) const {
+        return detail::digest_of("draw", sample_key(seed, use), batch.position(place));
+    }
 };
 
 /// The plainest collation: the samples as a `std::pmr::vector` in the loader's memory.

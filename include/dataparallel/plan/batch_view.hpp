@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/core/cp_shard.hpp>
 #include <dataparallel/core/detail/arithmetic.hpp>
 #include <dataparallel/core/detail/view.hpp>
 #include <dataparallel/core/piece.hpp>
@@ -23,7 +24,14 @@ enum class batch_layout {
 
 namespace detail {
 
-/// What all batches of a plan share.
+/// Works out `batch_view::position` for batches that are not runs of an order.
+class position_source {
+public:
+    virtual ~position_source() = default;
+    virtual index at(std::uint64_t batch, std::uint64_t k) const = 0;
+};
+
+/// What all batches of a plan share; under `divide`, those of one CP size.
 struct batch_context {
     batch_layout layout = batch_layout::padded;
     std::uint64_t multiple_of = 1;
@@ -34,6 +42,9 @@ struct batch_context {
     column run_lengths{};
     bool has_prompts = false;
     column prompts{};
+    std::uint64_t cp_size = 1;
+    /// Set unless `runs_of` is.
+    std::shared_ptr<position_source const> positions{};
 };
 
 /// Where one batch's samples are.
@@ -59,9 +70,11 @@ public:
     batch_view() = default;
 
     /// For the library's own use. `locate` returns a `batch_location`, which is then built in place.
+    /// `number` is what `context.positions` calls the batch.
     template <class Locate>
-    batch_view(detail::batch_context const& context, bool filler, Locate const& locate)
-        : where_(locate()), context_(&context), filler_(filler) {}
+    batch_view(detail::batch_context const& context, bool filler, Locate const& locate, std::uint64_t number = 0,
+               std::uint32_t cp_rank = 0)
+        : where_(locate()), context_(&context), number_(number), cp_rank_(cp_rank), filler_(filler) {}
 
     std::uint64_t size() const { return where_.size; }
 
@@ -70,7 +83,17 @@ public:
         return where_.slots.data != nullptr ? where_.slots[k].first : run_source().at(where_.first + k);
     }
 
-    /// Whether this is a repeat of another rank's batch, there to keep ranks in step. It must weigh nothing.
+    /// A number for this draw of sample `k`, unique in the epoch and the same on any ranks and after a resume. Under
+    /// `batch` and `steps` it is the position in the order. Other plans, and stored ones, count along their batches,
+    /// which they read once when first asked.
+    index position(std::uint64_t k) const {
+        return context_->positions ? context_->positions->at(number_, k) : where_.first + k;
+    }
+
+    /// This rank among those that share the batch. Only `divide` spreads a batch over several.
+    dataparallel::cp_shard cp_shard() const { return {cp_rank_, context_->cp_size}; }
+
+    /// Whether this is a repeat of what another batch holds, there to keep ranks in step. It must weigh nothing.
     bool is_filler() const { return filler_; }
 
     bool has_lengths() const { return context_->has_lengths; }
@@ -85,7 +108,9 @@ public:
     pieces_view pieces() const;
 
     /// How many leading tokens of piece `k` are prompt; 0 unless the plan went through `mask_prompts`.
-    std::uint64_t prompt(std::uint64_t k) const { return prompt_of(piece_at(k)); }
+    std::uint64_t prompt(std::uint64_t k) const {
+        return has_lengths() && !context_->has_prompts ? 0 : prompt_of(piece_at(k));
+    }
 
     /// Real tokens.
     std::uint64_t tokens() const {
@@ -147,6 +172,8 @@ private:
 
     detail::batch_location where_;
     detail::batch_context const* context_ = nullptr;
+    std::uint64_t number_ = 0;
+    std::uint32_t cp_rank_ = 0;
     bool filler_ = false;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/core/random.hpp>
 #include <dataparallel/plan/detail/windows.hpp>
 #include <dataparallel/plan/make_plan.hpp>
 #include <dataparallel/plan/oversize.hpp>
@@ -32,6 +33,9 @@ struct bucket_by_cost_options {
     count window = no_limit;
     /// A key for each sample; no batch mixes keys.
     std::optional<column> groups{};
+    /// Lengths within this percentage of each other count as alike, so that the later lengths of a batch agree too,
+    /// and companions change with the order. At 0 the sort is exact. Try 5 where lengths are mostly distinct.
+    count length_tolerance = 0;
 };
 
 namespace detail {
@@ -58,6 +62,46 @@ public:
 private:
     std::size_t width_;
     std::vector<std::uint64_t> cells_;
+};
+
+/// Sorts positions into strips of a like length of one kind, and each strip by the next kind. Strips take turns in
+/// direction, so that a batch that spans two is still even. Lengths are blurred by half of the tolerance.
+class strip_sorter {
+public:
+    strip_sorter(length_rows const& rows, std::uint64_t tolerance, std::uint64_t key)
+        : rows_(rows), tolerance_(tolerance), random_(digest_of("strips", key)) {}
+
+    /// `positions` are sorted by group.
+    void sort_groups(std::span<std::uint32_t> positions) {
+        for (std::size_t first = 0, end = 0; first < positions.size(); first = end) {
+            while (end < positions.size() && rows_.group(positions[end]) == rows_.group(positions[first])) ++end;
+            sort(positions.subspan(first, end - first), 0, true);
+        }
+    }
+
+private:
+    void sort(std::span<std::uint32_t> positions, std::size_t kind, bool falling) {
+        std::vector<std::pair<uint128, std::uint32_t>> blurred(positions.size());
+        for (std::size_t k = 0; k < positions.size(); ++k)
+            blurred[k] = {uint128{rows_.lengths(positions[k])[kind]} * ((200 << 16) + random_.below(tolerance_ << 16)),
+                          positions[k]};
+        std::ranges::sort(blurred);
+        if (falling) std::ranges::reverse(blurred);
+        for (std::size_t k = 0; k < positions.size(); ++k) positions[k] = blurred[k].second;
+        if (kind + 1 == rows_.lengths(positions.front()).size()) return;
+        auto const alike = [&](std::size_t one, std::size_t other) {
+            auto const [low, high] = std::minmax(blurred[one].first, blurred[other].first);
+            return high * 100 <= low * (100 + tolerance_);
+        };
+        for (std::size_t first = 0, end = 0; first < positions.size(); first = end, falling = !falling) {
+            while (end < positions.size() && alike(first, end)) ++end;
+            sort(positions.subspan(first, end - first), kind + 1, falling);
+        }
+    }
+
+    length_rows const& rows_;
+    std::uint64_t tolerance_;
+    random_stream random_;
 };
 
 /// Cuts the sorted positions into batches, each as large as the cost allows.
@@ -108,6 +152,8 @@ inline std::shared_ptr<batch_list const> cost_window(order const& window, std::v
         auto const differing = std::mismatch(row.begin(), row.end(), rows.row(right).begin());
         return differing.first != row.end() ? *differing.first > *differing.second : left < right; // No ties.
     });
+    if (options.length_tolerance != 0)
+        strip_sorter(rows, options.length_tolerance, key_of_order(window)).sort_groups(positions);
     std::vector<batch_run> const runs = cut_by_cost(positions, rows, cost, options);
     for (batch_run const& run : runs) of_lengths.add(run.size);
 
@@ -140,11 +186,17 @@ inline auto bucket_by_cost(std::vector<column> lengths, padded_cost cost, bucket
         for (column& values : kept) values = detail::kept_for(values, samples, options.window);
         bucket_by_cost_options own = options;
         if (own.groups) own.groups = detail::kept_for(*own.groups, samples, options.window);
+        if (options.length_tolerance > 100)
+            detail::fail<config_error>("bucket_by_cost: length_tolerance is ", options.length_tolerance,
+                                       "; it is a percentage, from 0 to 100");
         detail::plan_state state;
+        state.has_groups = options.groups.has_value();
         state.context.has_lengths = true;
         state.options_digest =
             detail::digest_of(options.max_cost, options.max_samples, lengths.size(),
                               static_cast<std::uint64_t>(options.oversize), options.groups ? 1U : 0U);
+        if (options.length_tolerance != 0)
+            state.options_digest = detail::digest_of(state.options_digest, options.length_tolerance);
         return detail::plan_by_window(samples, std::move(state), options, "bucket_by_cost", [=](order const& window) {
             return detail::cost_window(window, kept, cost, own);
         });

@@ -9,6 +9,9 @@ namespace dataparallel {
 /// The work of a batch, in any integer unit. It must give the same result on every rank and in every run.
 using batch_cost = std::function<count(batch_view const&)>;
 
+/// The work of a sample of some length, under the same terms. Any thread may call it.
+using length_cost = std::function<count(std::uint64_t length)>;
+
 namespace cost {
 
 /// Tokens, with padding and alignment. Without lengths, the number of samples.
@@ -29,6 +32,18 @@ inline count quadratic(batch_view const& batch) {
         total = detail::checked_add(total, detail::checked_multiply(length, length, what), what);
     }
     return total;
+}
+
+/// For `divide`: 6 x width x n + n^2, in proportion to a dense transformer's arithmetic on n tokens. A layer takes
+/// 24 n width^2 operations in its matrices and 4 n^2 width in attention. Pass twice the width if your attention
+/// skips the masked half.
+inline length_cost transformer(count width) {
+    constexpr std::string_view what = "a transformer's cost";
+    std::uint64_t const per_token =
+        detail::checked_multiply(6, detail::require_positive(width, "cost::transformer: width"), what);
+    return [per_token, what](std::uint64_t length) {
+        return detail::checked_multiply(length, detail::checked_add(per_token, length, what), what);
+    };
 }
 
 } // namespace cost

@@ -4,11 +4,13 @@
 #include <dataparallel/plan/detail/dealing.hpp>
 #include <dataparallel/plan/plan.hpp>
 
+#include <cstdint>
+#include <memory>
 #include <utility>
 
 namespace dataparallel {
 
-/// One rank's part of a plan: the same steps, each with ceil(batches_per_step / ranks) batches.
+/// One rank's part of a plan, from `deal` or `divide`: the same steps, each with as many batches as on any other rank.
 class dealt_view : public detail::indexed_view<dealt_view> {
 public:
     dealt_view() = default;
@@ -19,9 +21,15 @@ public:
         if (shard.ranks > 1 && !whole_.state().width_is_set)
             detail::fail<config_error>("deal: ranks is ", shard.ranks, " but the plan has no batches_per_step; set it ",
                                        "to the batches of one step of the whole job, such as ", shard.ranks);
+        if (shard.ranks > 1 && whole_.state().mixes_lanes)
+            detail::fail<config_error>("deal: the order has ", whole_.state().lanes, " lanes, which steps does not ",
+                                       "follow, so ranks would read each other's blocks; use batch, bucket or pack");
         full_width_ = whole_.state().stages.back().width;
         full_slots_ = rule_.share(full_width_);
     }
+
+    dealt_view(plan whole, data_shard shard, std::shared_ptr<detail::step_divider const> dividing)
+        : whole_(std::move(whole)), rule_{shard.rank, shard.ranks}, divider_(std::move(dividing)) {}
 
     std::uint64_t size() const { return whole_.size(); }
 
@@ -30,17 +38,39 @@ public:
         std::uint64_t const width = step.extent_.width;
         step.slots_ = width == full_width_ ? full_slots_ : rule_.share(width);
         step.rule_ = rule_;
+        if (divider_) [[unlikely]] {
+            step.divided_ = divider_->step(step.number());
+            step.slots_ = step.divided_->parts.slots;
+        }
         return step;
     }
 
     plan const& whole() const { return whole_; }
 
-    /// For the library's own use.
+    // The rest is for the library's own use.
+
+    /// Under `divide`, only its `rank` and `ranks` hold.
     detail::dealing rule() const { return rule_; }
+    /// Null under `deal`.
+    detail::step_divider const* divider() const { return divider_.get(); }
+
+    /// What another rank gets. The two views divide each step once between them.
+    dealt_view for_rank(std::uint64_t rank) const {
+        dealt_view other = *this;
+        other.rule_ = rule_.for_rank(rank);
+        return other;
+    }
+
+    /// Another plan, dealt or divided in the same way.
+    dealt_view for_plan(plan const& other) const {
+        data_shard const shard{rule_.rank, rule_.ranks};
+        return divider_ ? dealt_view(other, shard, divider_->for_plan(other)) : dealt_view(other, shard);
+    }
 
 private:
     plan whole_;
     detail::dealing rule_;
+    std::shared_ptr<detail::step_divider const> divider_;
     // Saves a division in every step but those of a ramp.
     std::uint64_t full_width_ = 1;
     std::uint64_t full_slots_ = 1;

@@ -3,9 +3,11 @@
 #include <dataparallel/plan/cost.hpp>
 #include <dataparallel/plan/deal.hpp>
 #include <dataparallel/plan/plan.hpp>
+#include <dataparallel/plan/quality.hpp>
 
 #include <algorithm>
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,11 +42,16 @@ struct plan_stats {
     std::uint64_t truncated_samples = 0;
     std::uint64_t truncated_tokens = 0; ///< Those cut off.
     std::uint64_t split_samples = 0;
+
+    /// Set if the options ask for it.
+    std::optional<plan_quality> quality{};
 };
 
 struct stats_options {
     count ranks = 1;
     batch_cost cost = dataparallel::cost::quadratic;
+    /// Set it, if only to `quality_options{}`, for `plan_stats::quality`. That reads every sample.
+    std::optional<quality_options> quality{};
 };
 
 namespace detail {
@@ -98,45 +105,90 @@ inline std::uint64_t like_steps(plan_state const& state, std::uint64_t step, bat
     return std::max<std::uint64_t>(1, end - step);
 }
 
-} // namespace detail
+/// Sums over steps, for `fill` and `idle`.
+struct rank_time {
+    uint128 work = 0;    ///< Of all ranks, without filler.
+    uint128 slowest = 0; ///< Of each step's slowest rank.
+    uint128 budget = 0;
+};
 
-/// Reads the plan once, or not at all if it is a `batch` without lengths.
-inline plan_stats stats(plan const& input, stats_options const& options = {}) {
-    detail::require_cost(options.cost, "stats");
-    dealt_view const first_rank = input | deal({.rank = 0, .ranks = options.ranks});
-    std::uint64_t const ranks = options.ranks;
-    plan_stats all{.steps = input.size()};
-    detail::uint128 work = 0;
-    detail::uint128 slowest_work = 0;
+inline rank_time count_dealt(dealt_view const& mine, batch_cost const& cost, plan_stats& all) {
+    plan const& input = mine.whole();
+    std::uint64_t const ranks = mine.rule().ranks;
+    rank_time time;
     std::vector<std::uint64_t> costs;
     for (std::uint64_t k = 0, times = 1; k < input.size(); k += times) {
         step_view const step = input[k];
-        times = detail::like_steps(input.state(), step.number(), options.cost);
+        times = like_steps(input.state(), step.number(), cost);
         costs.clear();
         for (std::uint64_t slot = 0; slot < step.size(); ++slot) {
             batch_view const batch = step[slot];
-            costs.push_back(options.cost(batch));
-            work += detail::uint128{costs.back()} * times;
+            costs.push_back(cost(batch));
+            time.work += uint128{costs.back()} * times;
             all.samples += batch.size() * times;
-            if (batch.has_lengths()) detail::count_tokens(batch, all);
+            if (batch.has_lengths()) count_tokens(batch, all);
         }
-        std::uint64_t const slots = first_rank[k].size();
-        detail::uint128 slowest = 0;
+        std::uint64_t const slots = mine[k].size();
+        uint128 slowest = 0;
         for (std::uint64_t rank = 0; rank < std::min<std::uint64_t>(ranks, costs.size()); ++rank) { // The rest repeat.
-            detail::uint128 busy = 0;
-            detail::dealing const rule = first_rank.rule().for_rank(rank);
+            uint128 busy = 0;
+            dealing const rule = mine.rule().for_rank(rank);
             for (std::uint64_t slot = 0; slot < slots; ++slot) busy += costs[rule.pick(slot, costs.size()).number];
             slowest = std::max(slowest, busy);
         }
-        slowest_work += slowest * times;
+        time.slowest += slowest * times;
         all.batches += step.size() * times;
         all.filler_batches += (slots * ranks - step.size()) * times;
     }
-    all.fill = detail::share_of(all.tokens, detail::uint128{all.batches} * input.state().max_tokens);
+    time.budget = uint128{all.batches} * input.state().max_tokens;
+    return time;
+}
+
+inline rank_time count_divided(dealt_view const& mine, plan_stats& all) {
+    rank_time time;
+    for (step_view const step : mine.whole()) {
+        auto const divided = mine.divider()->step(step.number());
+        all.batches += divided->job_batches.size();
+        all.samples += step.samples();
+        for (std::uint64_t k = 0; k < divided->job_batches.size(); ++k) count_tokens(divided->job_batch(k), all);
+        std::uint64_t slowest = 0;
+        for (std::uint64_t rank = 0; rank < mine.rule().ranks; ++rank) {
+            std::uint64_t busy = 0;
+            for (divided_batch const& batch : divided->parts.of_rank(rank)) {
+                busy += static_cast<std::uint64_t>(batch.cost);
+                all.filler_batches += batch.is_filler ? 1 : 0;
+                time.work += batch.is_filler ? 0 : static_cast<std::uint64_t>(batch.cost);
+                time.budget += batch.is_filler ? 0 : mine.divider()->max_tokens();
+            }
+            slowest = std::max(slowest, busy);
+        }
+        time.slowest += slowest;
+    }
+    return time;
+}
+
+} // namespace detail
+
+/// The whole job's figures, from any rank's view. The ranks are the view's, and so is the cost under `divide`.
+inline plan_stats stats(dealt_view const& mine, stats_options const& options = {}) {
+    detail::require_cost(options.cost, "stats");
+    std::uint64_t const ranks = mine.rule().ranks;
+    if (options.ranks != 1 && options.ranks != ranks)
+        detail::fail<config_error>("stats: ranks is ", options.ranks, " but the view is for ", ranks, "; leave it out");
+    plan_stats all{.steps = mine.size()};
+    detail::rank_time const time =
+        mine.divider() != nullptr ? detail::count_divided(mine, all) : detail::count_dealt(mine, options.cost, all);
+    all.fill = detail::share_of(all.tokens, time.budget);
     all.padding = detail::share_of(all.padded_tokens - all.tokens, all.padded_tokens);
-    all.idle = detail::share_of(slowest_work * ranks - work, slowest_work * ranks);
-    detail::count_losses(input.state(), all);
+    all.idle = detail::share_of(time.slowest * ranks - time.work, time.slowest * ranks);
+    detail::count_losses(mine.whole().state(), all);
+    if (options.quality) all.quality = detail::quality_counter(mine, *options.quality).result();
     return all;
+}
+
+/// Those of the plan as `deal` hands it out. It reads the plan once, or not at all if it is a `batch` without lengths.
+inline plan_stats stats(plan const& input, stats_options const& options = {}) {
+    return stats(input | deal({.rank = 0, .ranks = options.ranks}), options);
 }
 
 /// One line for a log, without the counts that are 0.
@@ -162,6 +214,15 @@ inline std::string to_string(plan_stats const& all) {
     std::uint64_t const lost = all.dropped_tokens + all.skipped_tokens + all.truncated_tokens;
     add(lost != 0, lost, " tokens lost");
     add(all.samples_without_targets != 0, all.samples_without_targets, " samples without targets");
+    if (!all.quality) return text;
+    plan_quality const& quality = *all.quality;
+    add(true, quality.fewest_samples, " to ", quality.most_samples, " samples a step");
+    add(quality.samples_spread > 0, "spread ", percent(quality.samples_spread));
+    add(all.tokens != 0, percent(quality.loss_by_length.back()), " of the loss on the longest tenth");
+    add(quality.copies_in_batch > 0, percent(quality.copies_in_batch), " of samples beside a copy");
+    add(quality.returning_batches.has_value(), percent(quality.returning_batches.value_or(0)), " of batches return");
+    for (std::size_t source = 0; source < quality.source_samples.size(); ++source)
+        add(true, "source ", source, ' ', percent(quality.source_samples[source]));
     return text;
 }
 

@@ -3,7 +3,11 @@
 #include <dataparallel/core/detail/view.hpp>
 #include <dataparallel/plan/batch_view.hpp>
 #include <dataparallel/plan/detail/dealing.hpp>
+#include <dataparallel/plan/detail/divided_step.hpp>
 #include <dataparallel/plan/detail/plan_state.hpp>
+
+#include <cstdint>
+#include <memory>
 
 namespace dataparallel {
 
@@ -21,6 +25,8 @@ public:
 
     /// `k` must be below `size()`.
     batch_view operator[](std::uint64_t k) const {
+        if (divided_) [[unlikely]]
+            return divided_->batch(rule_.rank, k);
         detail::dealt_batch const mine = rule_.pick(k, extent_.batches);
         return state_->batch(extent_.first_batch + mine.number, mine.is_filler);
     }
@@ -30,18 +36,23 @@ public:
 
     // Counts for the whole job, without filler, the same on every rank. They are worked out on each call, so keep
     // them in a variable where steps are large.
-    std::uint64_t batches() const { return extent_.batches; }
+    std::uint64_t batches() const { return divided_ ? divided_->job_batches.size() : extent_.batches; }
     std::uint64_t samples() const { return state_->list->samples(extent_.first_batch, extent_.batches); }
     std::uint64_t tokens() const { return sum(&batch_view::tokens); }
     std::uint64_t targets() const { return sum(&batch_view::targets); }
+
+    /// For the library's own use: one of the job's `batches()`.
+    batch_view job_batch(std::uint64_t k) const {
+        return divided_ ? divided_->job_batch(k) : state_->batch(extent_.first_batch + k);
+    }
 
 private:
     friend class dealt_view;
 
     std::uint64_t sum(std::uint64_t (batch_view::*term)() const) const {
         std::uint64_t total = 0;
-        for (std::uint64_t k = 0; k < extent_.batches; ++k)
-            total = detail::checked_add(total, (state_->batch(extent_.first_batch + k).*term)(), "a step's tokens");
+        for (std::uint64_t k = 0; k < batches(); ++k)
+            total = detail::checked_add(total, (job_batch(k).*term)(), "a step's tokens");
         return total;
     }
 
@@ -50,6 +61,8 @@ private:
     detail::step_extent extent_;
     std::uint64_t slots_ = 0;
     detail::dealing rule_;
+    /// Under `divide`, the batches of every rank.
+    std::shared_ptr<detail::divided_step const> divided_;
 };
 
 } // namespace dataparallel

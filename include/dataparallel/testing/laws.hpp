@@ -2,11 +2,14 @@
 
 #include <dataparallel/plan/checkpoint_text.hpp>
 #include <dataparallel/plan/deal.hpp>
+#include <dataparallel/plan/divide.hpp>
 #include <dataparallel/plan/stats.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 namespace dataparallel::testing {
@@ -24,6 +27,8 @@ struct check_laws_options {
     count max_samples = no_limit;
     /// The numbers of ranks to deal to. Only 1 is tried where `batches_per_step` is not set.
     std::vector<count> rank_counts{1, 2, 3, 8};
+    /// If set, the plan is also divided among each of those, with these options but for `rank` and `ranks`.
+    std::optional<divide_options> divide{};
 };
 
 } // namespace dataparallel::testing
@@ -134,6 +139,73 @@ inline void check_dealing(plan const& whole, std::uint64_t ranks) {
     }
 }
 
+inline void check_divided_budgets(batch_view const& batch, divide_options const& options, std::uint64_t step) {
+    std::uint64_t const cp = batch.cp_shard().ranks;
+    require_law(!batch.empty() && batch.size() <= options.max_samples, "hard budgets: a divided batch of step ", step,
+                " has ", batch.size(), " samples");
+    require_law(batch.multiple_of() % (cp * options.multiple_of) == 0 &&
+                    (cp == 1 || batch.multiple_of() % (2 * cp) == 0),
+                "hard budgets: a divided batch of step ", step, " is aligned to ", batch.multiple_of());
+    require_law(batch.layout() == options.layout && batch.padded_tokens() <= uint128{cp} * options.max_tokens.value(),
+                "hard budgets: a divided batch of step ", step, " takes ", batch.padded_tokens(), " tokens on ", cp,
+                " ranks");
+    for (sample_budget const& budget : options.budgets) {
+        uint128 taken = 0;
+        for (index const sample : batch) taken += budget.amounts[sample];
+        require_law(taken <= budget.limit.value(), "hard budgets: a divided batch of step ", step,
+                    " is over the limit of ", budget.limit);
+    }
+}
+
+/// A draw of a piece: its position, sample, offset and length.
+using drawn_piece = std::tuple<index, index, std::uint64_t, std::uint64_t>;
+
+inline void append_draws(batch_view const& batch, std::vector<drawn_piece>& draws) {
+    std::uint64_t k = 0;
+    for (piece const part : batch.pieces())
+        draws.emplace_back(batch.position(k++), part.sample, part.offset, part.length);
+}
+
+/// Lockstep, the budgets, aligned groups, and that the ranks, each by itself, together hold each step's samples.
+inline void check_division(plan const& whole, divide_options options, std::uint64_t ranks) {
+    std::vector<dealt_view> views;
+    options.ranks = ranks;
+    for (std::uint64_t rank = 0; rank < ranks; ++rank) {
+        options.rank = rank;
+        views.push_back(whole | divide(options));
+    }
+    for (std::uint64_t k = 0; k < whole.size(); ++k) {
+        std::uint64_t const number = whole[k].number();
+        std::vector<drawn_piece> planned;
+        std::vector<drawn_piece> delivered;
+        for (batch_view const batch : whole[k]) append_draws(batch, planned);
+        for (std::uint64_t rank = 0; rank < ranks; ++rank) {
+            step_view const mine = views[rank][k];
+            require_law(mine.number() == number && mine.size() == views[0][k].size(), "lockstep: rank ", rank, " of ",
+                        ranks, " has ", mine.size(), " batches in step ", number);
+            for (std::uint64_t slot = 0; slot < mine.size(); ++slot) {
+                batch_view const batch = mine[slot];
+                check_divided_budgets(batch, options, number);
+                std::uint64_t const cp = batch.cp_shard().ranks;
+                std::uint64_t const first = rank - rank % cp;
+                bool in_step = std::has_single_bit(cp) && cp <= options.max_cp && first + cp <= ranks &&
+                               batch.cp_shard().rank == rank % cp;
+                for (std::uint64_t peer = first; in_step && peer < first + cp; ++peer) {
+                    step_view const theirs = views[peer][k];
+                    in_step = slot < theirs.size() && theirs[slot].cp_shard().ranks == cp &&
+                              contents_of(theirs[slot]) == contents_of(batch);
+                }
+                require_law(in_step, "lockstep: slot ", slot, " of step ", number, " on rank ", rank, " of ", ranks,
+                            " is not shared by an aligned group of ", cp);
+                if (rank == first && !batch.is_filler()) append_draws(batch, delivered);
+            }
+        }
+        std::ranges::sort(planned);
+        std::ranges::sort(delivered);
+        require_law(delivered == planned, "elastic: step ", number, " holds other samples on ", ranks, " ranks");
+    }
+}
+
 } // namespace dataparallel::detail
 
 namespace dataparallel::testing {
@@ -154,6 +226,16 @@ inline std::uint64_t fingerprint(plan const& steps) {
     return all.value();
 }
 
+/// The same for one rank's steps, with the CP size of each batch.
+inline std::uint64_t fingerprint(dealt_view const& mine) {
+    detail::digest all;
+    for (step_view const step : mine) {
+        all.add(detail::digest_of_step(step));
+        for (batch_view const batch : step) all.add(batch.cp_shard().ranks);
+    }
+    return all.value();
+}
+
 /// Throws `law_violation` unless the order holds each of 0 to size - 1 once, read singly or in bulk.
 inline void check_permutation(order const& samples) {
     std::vector<bool> seen(samples.size());
@@ -171,14 +253,17 @@ inline void check_permutation(order const& samples) {
 }
 
 /// Throws `law_violation` unless a plan that was made from `samples`, and is not resumed, delivers each exactly once or
-/// counts it as lost, keeps its budgets, and deals the same steps in lockstep to any number of ranks.
+/// counts it as lost, keeps its budgets, and gives any number of ranks the same steps in lockstep: the same batches
+/// under `deal`, and the same samples under `divide`.
 inline void check_laws(plan const& whole, order const& samples, check_laws_options const& options = {}) {
     if (options.max_tokens.value() != no_limit.value() && !options.lengths && !whole.state().context.has_lengths)
         detail::fail<config_error>("check_laws: max_tokens is set but there are no lengths; pass them in the options");
     detail::check_exactly_once(whole, samples, options.lengths);
     detail::check_budgets(whole, options);
-    for (count const ranks : options.rank_counts)
+    for (count const ranks : options.rank_counts) {
         if (ranks == 1 || whole.state().width_is_set) detail::check_dealing(whole, ranks);
+        if (options.divide) detail::check_division(whole, *options.divide, ranks);
+    }
 }
 
 /// Cuts a run at every step, as a restarted job would: a checkpoint as text, then a new call of `make_plan()`.

@@ -6,6 +6,7 @@
 #include <dataparallel/plan/detail/division_items.hpp>
 #include <dataparallel/plan/detail/division_padding.hpp>
 #include <dataparallel/plan/detail/division_placement.hpp>
+#include <dataparallel/plan/detail/division_result.hpp>
 #include <dataparallel/plan/detail/division_rules.hpp>
 #include <dataparallel/plan/detail/division_slots.hpp>
 
@@ -30,35 +31,6 @@ struct division_input {
     std::vector<std::span<std::uint64_t const>> amounts{};
     /// What errors call the samples; their places if it is empty.
     std::span<index const> samples{};
-};
-
-struct divided_batch {
-    /// Its samples are `division::places[first]` and the `size - 1` after that.
-    std::uint32_t first = 0;
-    std::uint32_t size = 0;
-    /// It stands in the same slot on this many ranks, the first of which is a multiple of this.
-    std::uint32_t cp = 1;
-    /// Filler repeats one sample of the step: its first `division::filler_length` tokens.
-    bool is_filler = false;
-    /// For each of its ranks.
-    std::int64_t cost = 0;
-};
-
-struct division {
-    /// The batches of each rank; 0 only if there are no samples.
-    std::uint64_t slots = 0;
-    std::vector<divided_batch> batches{};
-    /// Each place once, and then that of the sample that filler repeats.
-    std::vector<std::uint32_t> places{};
-    /// Below that sample's length only if no sample fits one rank.
-    std::uint64_t filler_length = 0;
-
-    std::span<divided_batch const> of_rank(std::uint64_t rank) const {
-        return std::span(batches).subspan(rank * slots, slots);
-    }
-    std::span<std::uint32_t const> places_of(divided_batch const& batch) const {
-        return std::span(places).subspan(batch.first, batch.size);
-    }
 };
 
 /// Searches for the fewest batches, and the smallest CP sizes, under which the ranks' costs come out even.
@@ -104,9 +76,7 @@ private:
 
     void read_samples() {
         std::size_t const size = input_.lengths.size();
-        if (size > max_divided_samples)
-            fail<config_error>(rules_.who, ": a step of ", size, " samples is past the limit of ", max_divided_samples,
-                               "; make the steps smaller");
+        rules_.check_step(size);
         std::uint64_t const costliest = std::max<std::uint64_t>(1, std::ranges::max(input_.costs));
         std::uint64_t const cost_limit = (std::uint64_t{1} << 60) / (size + rules_.ranks);
         if (costliest > cost_limit)

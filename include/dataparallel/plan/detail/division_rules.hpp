@@ -48,6 +48,12 @@ struct division_rules {
             require_positive(limits[budget], message(who, ": the limit of budgets[", budget, ']'));
     }
 
+    void check_step(std::uint64_t samples) const {
+        if (samples > max_divided_samples)
+            fail<config_error>(who, ": a step of ", samples, " samples is past the limit of ", max_divided_samples,
+                               "; make the steps smaller");
+    }
+
     std::uint64_t largest_cp() const { return std::min(max_cp, std::bit_floor(ranks)); }
 
     /// What lengths are rounded up to on `cp` ranks, so that each rank's slice is aligned and has two equal halves.

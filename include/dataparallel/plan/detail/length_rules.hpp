@@ -71,6 +71,7 @@ struct length_rules {
         state.context.has_lengths = true;
         state.context.multiple_of = multiple_of;
         state.max_tokens = max_tokens;
+        state.has_groups = has_groups;
         state.options_digest =
             digest_of(max_tokens, max_samples, multiple_of, static_cast<std::uint64_t>(when_oversize), min_length,
                       max_length, has_groups ? 1U : 0U);

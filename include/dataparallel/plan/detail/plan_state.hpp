@@ -2,6 +2,7 @@
 
 #include <dataparallel/order/tail.hpp>
 #include <dataparallel/plan/detail/batch_list.hpp>
+#include <dataparallel/plan/detail/batch_positions.hpp>
 
 #include <algorithm>
 #include <cstdint>
@@ -50,6 +51,8 @@ struct plan_state {
     batch_context context{};
     /// The budget of a batch, or 0 if it has none in tokens.
     std::uint64_t max_tokens = 0;
+    /// The budget of a step, if `steps` cut them by tokens; 0 otherwise.
+    std::uint64_t step_tokens = 0;
     std::uint64_t lanes = 1;
     std::uint64_t options_digest = 0;
     /// Every index is below this, as far as is known without reading them.
@@ -61,6 +64,10 @@ struct plan_state {
     /// Whether batches were moved between steps, after which the steps' sizes may not change.
     bool balanced = false;
     bool ramped = false;
+    /// Whether no batch may mix the samples of two groups.
+    bool has_groups = false;
+    /// Whether the order has lanes that the slots of a step do not follow.
+    bool mixes_lanes = false;
     std::vector<stage> stages = std::vector<stage>(1);
     /// Ascending and apart.
     std::vector<step_range> skipped{};
@@ -90,6 +97,7 @@ struct plan_state {
     /// Call once `list` and `stages` are set.
     void count_steps() {
         flat = list->flat();
+        if (!context.runs_of) context.positions = std::make_shared<batch_positions>(list);
         context.cuts_samples = list->lost().truncated_samples != 0 || list->lost().split_samples != 0;
         batches = list->size() - (drops_tail && last_batch_is_short ? 1 : 0);
         stage const& last = stage_of(&stage::first_batch, batches);
@@ -131,7 +139,7 @@ struct plan_state {
     }
 
     batch_view batch(std::uint64_t number, bool filler = false) const {
-        return {context, filler, [&] { return flat.size != 0 ? flat.locate(number) : list->locate(number); }};
+        return {context, filler, [&] { return flat.size != 0 ? flat.locate(number) : list->locate(number); }, number};
     }
 };
 

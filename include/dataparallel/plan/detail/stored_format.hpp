@@ -72,6 +72,10 @@ inline constexpr std::array state_flags{&plan_state::width_is_set, &plan_state::
 inline constexpr std::uint64_t packed_flag = 1U << state_flags.size();
 inline constexpr std::uint64_t lengths_flag = packed_flag << 1;
 inline constexpr std::uint64_t schedule_flag = packed_flag << 2;
+// These say the same as the fields of `plan_state`. Under the last, the summary's `max_tokens` is `step_tokens`.
+inline constexpr std::uint64_t groups_flag = packed_flag << 3;
+inline constexpr std::uint64_t mixes_lanes_flag = packed_flag << 4;
+inline constexpr std::uint64_t step_tokens_flag = packed_flag << 5;
 
 /// Where the parts of a chunk lie, from its start.
 struct chunk_layout {

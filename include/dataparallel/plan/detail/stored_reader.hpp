@@ -27,7 +27,9 @@ public:
         state.context.layout = (facts.flags & packed_flag) != 0 ? batch_layout::packed : batch_layout::padded;
         state.context.multiple_of = facts.multiple_of;
         state.context.has_lengths = (facts.flags & lengths_flag) != 0;
-        state.max_tokens = facts.max_tokens;
+        ((facts.flags & step_tokens_flag) != 0 ? state.step_tokens : state.max_tokens) = facts.max_tokens;
+        state.has_groups = (facts.flags & groups_flag) != 0;
+        state.mixes_lanes = (facts.flags & mixes_lanes_flag) != 0;
         state.lanes = facts.lanes;
         state.options_digest = facts.options_digest;
         for (std::size_t bit = 0; bit < state_flags.size(); ++bit)

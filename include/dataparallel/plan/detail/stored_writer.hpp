@@ -55,11 +55,19 @@ inline std::vector<std::byte> encode_chunk(plan_state const& state, std::uint64_
 
 inline summary summarise(plan_state const& state) {
     std::uint64_t flags = (state.context.layout == batch_layout::packed ? packed_flag : 0) |
-                          (state.context.has_lengths ? lengths_flag : 0);
+                          (state.context.has_lengths ? lengths_flag : 0) | (state.has_groups ? groups_flag : 0) |
+                          (state.mixes_lanes ? mixes_lanes_flag : 0) | (state.step_tokens != 0 ? step_tokens_flag : 0);
+    std::uint64_t const budget = state.step_tokens != 0 ? state.step_tokens : state.max_tokens;
     for (std::size_t bit = 0; bit < state_flags.size(); ++bit) flags |= std::uint64_t{state.*state_flags[bit]} << bit;
-    return {state.list->size(),        state.stages.size(),   flags,
-            state.context.multiple_of, state.max_tokens,      state.lanes,
-            state.options_digest,      state.list->digests(), state.list->lost()};
+    return {state.list->size(),
+            state.stages.size(),
+            flags,
+            state.context.multiple_of,
+            budget,
+            state.lanes,
+            state.options_digest,
+            state.list->digests(),
+            state.list->lost()};
 }
 
 inline std::uint64_t write(plan_state const& state, os::file const& out, std::uint64_t start = 0);
