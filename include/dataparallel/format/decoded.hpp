@@ -148,8 +148,8 @@ private:
         };
     }
 
-    static detail::index_entry stored_count(file_table const&, std::size_t file, std::span<std::uint64_t const> rest) {
-        return {file, rest.empty() ? 0 : rest.front(), 1};
+    static detail::index_entry stored_count(file_table const&, std::size_t, std::span<std::uint64_t const> rest) {
+        return {.records = rest.empty() ? 0 : rest.front(), .index_bytes = sizeof(std::uint64_t)};
     }
 
     std::shared_ptr<detail::decoder<T> const> decode_;

@@ -32,10 +32,13 @@ public:
     /// The files' names, sizes and times are added to `cache.key`, which may be empty.
     line_records(any_communicator const& comm, any_storage from, std::vector<file_info> listed,
                  build_once_options const& cache, line_records_options const& options = {})
-        : indexed_files(
-              comm, run_together(comm, [&] { return checked_table(std::move(from), std::move(listed), options); }),
-              line_finder(options), cache, {.part_bytes = options.part_bytes, .splits_files = true},
-              {"line-index-v1", detail::digest_of(options.skip_blank, options.max_record_bytes), stored_lines}) {}
+        : indexed_files(comm,
+                        run_together(comm, [&] { return checked_table(std::move(from), std::move(listed), options); }),
+                        line_finder(options), cache, {.part_bytes = options.part_bytes, .splits_files = true},
+                        {.kind = "line-index-v1",
+                         .settings = detail::digest_of(options.skip_blank, options.max_record_bytes),
+                         .derive_entry = stored_lines,
+                         .holds_offsets = true}) {}
 
     std::uint64_t bytes(record_run run) const {
         require_run(run);
@@ -73,19 +76,20 @@ private:
                                             std::span<std::uint64_t const> rest) {
         auto const lines =
             static_cast<std::uint64_t>(std::ranges::lower_bound(rest, table.bytes_before(file + 1)) - rest.begin());
-        return {file, lines, lines};
+        return {.records = lines, .index_bytes = lines * sizeof(std::uint64_t)};
     }
 
     /// For `size()`, where the files end.
     std::uint64_t start_of(index record) const {
         if (record == size()) return bytes_before(files().size());
         auto const file = file_of(record);
-        return index_of(file)[record - records_of(file).first];
+        return index_of(file, record - records_of(file).first, 1)[0];
     }
 
     /// A function from `k`, up to the piece's size, to where its line `k` starts in the joined files.
     auto starts_of(file_piece const& piece) const {
-        return [starts = index_of(piece.file).subspan(piece.first), end = bytes_before(piece.file + 1)](std::size_t k) {
+        auto const wanted = std::min(piece.size + 1, records_of(piece.file).size - piece.first);
+        return [starts = index_of(piece.file, piece.first, wanted), end = bytes_before(piece.file + 1)](std::size_t k) {
             return k < starts.size() ? starts[k] : end;
         };
     }
@@ -96,8 +100,8 @@ private:
         auto const file_end = bytes_before(piece.file + 1);
         for (std::size_t k = 0; k < piece.size; ++k)
             if (start(k) < file_start || start(k) >= start(k + 1) || start(k + 1) > file_end)
-                detail::refuse_index(*this,
-                                     "at " + to_string(record_origin{files()[piece.file].name, piece.first + k}));
+                detail::refuse_damaged(detail::index_name(*this),
+                                       "at " + to_string(record_origin{files()[piece.file].name, piece.first + k}));
         return {start(0) - file_start, start(piece.size) - start(0)};
     }
 

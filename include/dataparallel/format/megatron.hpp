@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <memory>
 #include <ranges>
 #include <span>
@@ -24,22 +25,29 @@ struct megatron_records_options {
 
 namespace detail {
 
-/// The `.bin` file of each `.idx` file.
-inline std::vector<file_info> megatron_data_files(any_storage const& from, std::vector<file_info> const& listed) {
-    auto const stem = [](file_info const& file) { return file.name.substr(0, file.name.size() - 4); };
-    std::vector<std::string> stems;
+/// The `.bin` file of each `.idx` file. One that is not listed has `unknown_time`.
+inline std::vector<file_info> megatron_data_files(std::vector<file_info> const& listed) {
     std::vector<file_info> data;
+    std::multimap<std::string, std::size_t> places;
     for (auto const& file : listed) {
         if (!file.name.ends_with(".idx")) continue;
-        stems.push_back(stem(file));
-        data.push_back(from.stat(stem(file) + ".bin"));
+        data.push_back({file.name.substr(0, file.name.size() - 4) + ".bin", 0, unknown_time});
+        places.emplace(data.back().name, data.size() - 1);
     }
-    std::ranges::sort(stems);
-    for (auto const& file : listed)
-        if (!file.name.ends_with(".idx") &&
-            !(file.name.ends_with(".bin") && std::ranges::binary_search(stems, stem(file))))
+    for (auto const& file : listed) {
+        auto [place, end] = places.equal_range(file.name);
+        if (place == end && !file.name.ends_with(".idx"))
             fail<data_error>("megatron_records: '", file.name, "' is neither an .idx file nor the .bin file of one; ",
                              "restore its index, or list the files with the suffix .idx");
+        for (; place != end; ++place) data[place->second] = file;
+    }
+    return data;
+}
+
+/// The same, as the storage has them now.
+inline std::vector<file_info> megatron_data_files(any_storage const& from, std::vector<file_info> const& listed) {
+    auto data = megatron_data_files(listed);
+    for (auto& file : data) file = from.stat(file.name);
     return data;
 }
 

@@ -2,10 +2,10 @@
 
 // Needs the CMake component `format`.
 
-#include <dataparallel/records/detail/stored_index.hpp>
+#include <dataparallel/records/detail/index_builder.hpp>
 #include <dataparallel/records/file_table.hpp>
 
-#include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -48,27 +48,44 @@ public:
     /// Scans all the files now, and keeps the index in memory.
     indexed_files(file_table table, scanner const& scan) : file_table(std::move(table)) {
         require_scan(scan);
-        auto const made = std::make_shared<numbers>();
+        auto const made = std::make_shared<std::vector<file_numbers>>(files().size());
         set_counts([&](std::size_t file) {
             auto found = scan(*this, {file, 0, files()[file].size});
-            made->in_memory.push_back(std::move(found.numbers));
+            (*made)[file].size = found.numbers.size();
+            (*made)[file].table = detail::shared_table(std::move(found.numbers));
             return found.records;
         });
-        made->of_file.assign(made->in_memory.begin(), made->in_memory.end());
         numbers_ = made;
     }
 
     /// Collective. All ranks share the scanning, keep the index in a cache and map it, so that a later run scans
-    /// nothing. The version and the files' names, sizes and times are added to `cache.key`, which may be empty.
+    /// nothing. After a change in the list, only new and changed files are scanned. The version and the files' names,
+    /// sizes and times are added to `cache.key`, which may be empty.
     indexed_files(any_communicator const& comm, file_table table, scanner const& scan, build_once_options const& cache,
                   indexed_files_options const& options)
         : indexed_files(comm, std::move(table), scan, cache, options,
-                        {"file-index-v1", detail::digest_of(options.version), nullptr}) {}
+                        {"file-index-v1", detail::digest_of(options.version)}) {}
 
-    /// The numbers that the scan gave for `files()[file]`. Valid while any copy of the table is.
+    /// The numbers that the scan gave for `files()[file]`. Valid while any copy of the table is. If they come from a
+    /// cache, the first call checks them all, and throws a `cache_error` if they are damaged.
     std::span<std::uint64_t const> index_of(std::size_t file) const {
         require_file(file);
-        return numbers_->of_file[file];
+        file_numbers const& own = (*numbers_)[file];
+        if (!own.is_checked.load(std::memory_order_relaxed)) {
+            own.table.checked(own.first, own.size);
+            own.is_checked.store(true, std::memory_order_relaxed);
+        }
+        return own.table.unchecked().subspan(own.first, own.size);
+    }
+
+    /// `size` of them from `first` on. It checks only their pages, so a large index costs nothing at the start.
+    std::span<std::uint64_t const> index_of(std::size_t file, std::uint64_t first, std::uint64_t size) const {
+        require_file(file);
+        file_numbers const& own = (*numbers_)[file];
+        if (first > own.size || size > own.size - first)
+            detail::fail<config_error>(format_name(), ": the scan of '", files()[file].name, "' gave ", own.size,
+                                       " numbers, too few for ", size, " from number ", first);
+        return own.table.checked(own.first + first, size);
     }
 
 protected:
@@ -82,18 +99,13 @@ protected:
             if (options.version.empty() && !layout.derive_entry)
                 detail::fail<config_error>(format_name(), ": version is empty; name the scan, as in 'prefixed-v1'");
         });
-        auto const folder = detail::build_index(
-            comm, *this, cache, layout, options.part_bytes, [&](auto first, auto end, detail::index_writer& out) {
-                for (auto const range : ranges_within(first, end, options.splits_files)) {
-                    auto const found = scan(*this, range);
-                    out.add({range.file, found.records, found.numbers.size()}, found.numbers);
-                }
-            });
-        run_together(comm, [&] {
-            auto stored = detail::map_index(folder, *this, layout);
-            set_counts([&](std::size_t file) { return stored.records[file]; });
-            numbers_ = std::make_shared<numbers const>(numbers{{}, stored.mapped, std::move(stored.of_file)});
-        });
+        auto const scan_bytes = [&](detail::file_range range) {
+            auto const found = scan(*this, {range.file, range.first, range.end});
+            return detail::scanned_range{found.records, detail::copy_of_bytes(found.numbers)};
+        };
+        auto const folder = detail::index_builder(*this, {layout, options.part_bytes, options.splits_files, scan_bytes})
+                                .build(comm, cache);
+        run_together(comm, [&] { take_numbers(detail::map_numbers(folder, *this, layout)); });
         detail::digest counts;
         for (auto const first : state_->firsts) counts.add(first);
         check_agreement(comm, size(), "the number of records in their copies of the files or of the index");
@@ -101,32 +113,31 @@ protected:
     }
 
 private:
-    struct numbers {
-        std::vector<std::vector<std::uint64_t>> in_memory;
-        detail::os::mapping mapped;
-        std::vector<std::span<std::uint64_t const>> of_file;
+    struct file_numbers {
+        detail::shared_table<std::uint64_t> table;
+        std::uint64_t first = 0;
+        std::uint64_t size = 0;
+        mutable std::atomic<bool> is_checked = false;
     };
 
     void require_scan(scanner const& scan) const {
         if (!scan) detail::fail<config_error>(format_name(), ": the scan is empty");
     }
 
-    /// What belongs to the bytes from `first` up to `end` of the joined files. A file that is not split belongs where
-    /// it starts.
-    std::vector<scan_range> ranges_within(std::uint64_t first, std::uint64_t end, bool splits_files) const {
-        auto const starts = std::span(state_->listed->offsets).first(files().size());
-        auto file = static_cast<std::size_t>(std::ranges::lower_bound(starts, first) - starts.begin());
-        if (splits_files && bytes_before(file) > first) --file;
-        std::vector<scan_range> found;
-        for (; file < starts.size() && starts[file] < end; ++file) {
-            auto const whole = files()[file].size;
-            found.push_back({file, std::max(first, starts[file]) - starts[file],
-                             splits_files ? std::min(whole, end - starts[file]) : whole});
-        }
-        return found;
+    void take_numbers(detail::mapped_numbers const& mapped) {
+        auto const made = std::make_shared<std::vector<file_numbers>>(files().size());
+        std::uint64_t first = 0;
+        set_counts([&](std::size_t file) {
+            file_numbers& own = (*made)[file];
+            own.table = mapped.numbers;
+            own.size = mapped.entries[file].index_bytes / sizeof(std::uint64_t);
+            own.first = std::exchange(first, first + own.size);
+            return mapped.entries[file].records;
+        });
+        numbers_ = made;
     }
 
-    std::shared_ptr<numbers const> numbers_;
+    std::shared_ptr<std::vector<file_numbers> const> numbers_;
 };
 
 } // namespace dataparallel

@@ -1,10 +1,14 @@
 #pragma once
 
 #include <dataparallel/comm/guards.hpp>
+#include <dataparallel/comm/rank_zero.hpp>
 #include <dataparallel/records/file_table.hpp>
+#include <dataparallel/storage/listing.hpp>
 
 #include <algorithm>
+#include <cstdint>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -44,6 +48,22 @@ void check_same_files(C&& comm, std::vector<file_info> const& files) {
         if (auto const difference = detail::listing_difference(mine, first); !difference.empty())
             detail::fail<data_error>("it ", difference, "; give every rank the same files");
     });
+}
+
+/// Collective. Rank 0 lists the files with its options, and every rank gets that list or its failure. It is for a
+/// storage that all ranks share, since the times of change are those that rank 0 sees.
+template <communicator C, storage S>
+std::vector<file_info> list_files(C&& comm, S const& from, list_files_options const& options = {}) {
+    auto listed = from_rank_zero(comm, [&] {
+        std::vector<std::tuple<std::string, std::uint64_t, std::int64_t>> fields;
+        for (auto& file : list_files(from, options))
+            fields.emplace_back(std::move(file.name), file.size, file.modified);
+        return fields;
+    });
+    std::vector<file_info> files;
+    files.reserve(listed.size());
+    for (auto& [name, size, modified] : listed) files.push_back({std::move(name), size, modified});
+    return files;
 }
 
 } // namespace dataparallel

@@ -26,6 +26,7 @@ public:
 
     /// Throws a `cache_error` if any of these bytes lies in a damaged page.
     void check(std::size_t first, std::size_t size) const {
+        if (size == 0) return;
         for (std::size_t page = first / page_bytes; page * page_bytes < first + size; ++page) {
             auto& flags = good_pages_[page / 64];
             std::uint64_t const flag = std::uint64_t{1} << (page % 64);
@@ -38,9 +39,6 @@ public:
 
     /// Stands for all of the bytes, and reads none of them.
     virtual std::uint64_t digest() const = 0;
-
-    /// Throws the `cache_error` that names the file.
-    [[noreturn]] virtual void refuse() const = 0;
 
 private:
     virtual void check_page(std::size_t page) const = 0;
@@ -65,6 +63,16 @@ public:
         : values_(reinterpret_cast<T const*>(stored->unchecked().data()), stored->unchecked().size() / sizeof(T)),
           stored_(stored.get()),
           owner_(std::move(stored)) {}
+
+    /// Values that have no checksums, and that `owner` keeps alive.
+    shared_table(std::span<T const> values, std::shared_ptr<void const> owner)
+        : values_(values), owner_(std::move(owner)) {}
+
+    /// The bytes of a table from a cache, as values of another type.
+    template <class Other>
+    shared_table<Other> as() const {
+        return shared_table<Other>(std::shared_ptr<stored_bytes const>(owner_, stored_));
+    }
 
     std::size_t size() const { return values_.size(); }
     bool empty() const { return values_.empty(); }
