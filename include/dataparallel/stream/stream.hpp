@@ -3,8 +3,9 @@
 #include <dataparallel/os/process_bound.hpp>
 #include <dataparallel/plan/detail/next_range.hpp>
 #include <dataparallel/stream/detail/indirect_iterator.hpp>
-#include <dataparallel/stream/detail/lockstep.hpp>
-#include <dataparallel/stream/detail/typed_mover.hpp>
+#include <dataparallel/stream/detail/lane_lockstep.hpp>
+#include <dataparallel/stream/detail/rank_lockstep.hpp>
+#include <dataparallel/stream/detail/typed_stream_source.hpp>
 #include <dataparallel/stream/stream_options.hpp>
 
 #include <functional>
@@ -70,14 +71,14 @@ public:
     std::uint64_t targets() const { return with_lengths().targets; }
 
 private:
-    detail::step_share const& with_lengths() const {
+    detail::step_counts const& with_lengths() const {
         if (!batches_.front().planned().has_lengths())
             detail::fail<config_error>("this stream was made without lengths; give it a length function");
         return whole_;
     }
 
     std::uint64_t number_;
-    detail::step_share whole_;
+    detail::step_counts whole_;
     std::vector<stream_batch<Record>> batches_;
 };
 
@@ -113,24 +114,28 @@ public:
     /// error.
     stream_checkpoint checkpoint() const { return core().place(); }
 
-    /// The split in use: `parts` or `strided`. A job of one rank says `strided`.
+    /// The split in use: `lanes`, `parts` or `strided`. Without lanes, a job of one rank says `strided`.
     stream_split split() const { return core().split(); }
 
     stream_stats stats() const { return core().stats(); }
+
+    /// For the library's own use.
+    detail::lockstep& core() const { return detail::os::unless_inherited(core_, "stream"); }
 
 private:
     template <class Batching>
     void start(any_communicator comm, stream_source<Record> source, length_function length, Batching const& batching,
                stream_options const& options) {
-        std::uint64_t const parts = source.parts;
-        core_.reset(new detail::lockstep(std::move(comm), parts, options, [&] {
+        run_together(comm, [&] {
             auto planner = detail::batching_of(batching, length != nullptr);
-            return std::pair(std::make_unique<detail::typed_mover<Record>>(std::move(source), std::move(length)),
-                             std::move(planner));
-        }));
+            auto erased = std::make_unique<detail::typed_stream_source<Record>>(std::move(source), std::move(length));
+            if (detail::asks_for_lanes(options))
+                core_.reset(new detail::lane_lockstep(comm, std::move(erased), std::move(planner), options));
+            else
+                core_.reset(new detail::rank_lockstep(comm, std::move(erased), std::move(planner), options));
+        });
+        core_->check_agreement_on(options);
     }
-
-    detail::lockstep& core() const { return detail::os::unless_inherited(core_, "stream"); }
 
     detail::os::process_bound<detail::lockstep> core_;
 };

@@ -19,9 +19,12 @@ struct stream_place {
     std::uint64_t window = 0;
     /// The window's batches that are done.
     std::uint64_t batches = 0;
+    // Only a lane has these.
+    std::uint64_t dealt = 0; ///< All its batches that are done.
+    std::uint64_t ended = 0; ///< 1 once it was found to have no more.
 
     friend bool operator==(stream_place const&, stream_place const&) = default;
-    void serialize(auto& archive) { archive(part, record, read, window, batches); }
+    void serialize(auto& archive) { archive(part, record, read, window, batches, dealt, ended); }
 };
 
 /// A place in a stream for the whole job, and digests of how the stream was made.
@@ -33,8 +36,9 @@ struct stream_checkpoint {
     std::uint64_t order_digest = 0;
     std::uint64_t options_digest = 0;
     std::uint64_t data_digest = 0;
-    /// For the library's own use: one for each rank if they read different parts; else one for all.
+    /// For the library's own use: one for each lane, or for each rank if they read different parts; else one for all.
     std::vector<stream_place> places{};
+    bool has_lanes = false;
 
     friend bool operator==(stream_checkpoint const&, stream_checkpoint const&) = default;
 };
@@ -42,7 +46,9 @@ struct stream_checkpoint {
 namespace detail {
 
 inline constexpr std::string_view stream_checkpoint_magic = "dataparallel-stream-checkpoint";
-inline constexpr std::uint64_t stream_checkpoint_version = 1;
+
+/// Only lanes need the second version, so release 1.0 can read the checkpoints of the other splits.
+inline std::uint64_t version_of(stream_checkpoint const& at) { return at.has_lanes ? 2 : 1; }
 
 /// Passes each field to `visit(name, value, base)` in the sequence of the text, and returns their checksum.
 /// `visit` may set the values, the number of readers among them.
@@ -60,7 +66,7 @@ std::uint64_t visit_fields(stream_checkpoint& at, Visit const& visit) {
     field("order", at.order_digest, 16);
     field("options", at.options_digest, 16);
     field("data", at.data_digest, 16);
-    field("readers", readers);
+    field(at.has_lanes ? "lanes" : "readers", readers);
     for (std::size_t k = 0; k < readers; ++k) {
         stream_place& place = k < at.places.size() ? at.places[k] : at.places.emplace_back();
         field("part", place.part);
@@ -68,6 +74,9 @@ std::uint64_t visit_fields(stream_checkpoint& at, Visit const& visit) {
         field("read", place.read);
         field("window", place.window);
         field("batches", place.batches);
+        if (!at.has_lanes) continue;
+        field("dealt", place.dealt);
+        field("ended", place.ended);
     }
     return sum.value();
 }
@@ -76,7 +85,7 @@ std::uint64_t visit_fields(stream_checkpoint& at, Visit const& visit) {
 
 /// One line of ASCII text, to be stored with the model.
 inline std::string to_string(stream_checkpoint at) {
-    std::string text = detail::message(detail::stream_checkpoint_magic, " version=", detail::stream_checkpoint_version);
+    std::string text = detail::message(detail::stream_checkpoint_magic, " version=", detail::version_of(at));
     std::uint64_t const sum = detail::visit_fields(at, [&](std::string_view name, std::uint64_t value, int base) {
         text += detail::message(' ', name, '=', base == 10 ? std::to_string(value) : detail::to_hex(value));
     });
@@ -85,9 +94,13 @@ inline std::string to_string(stream_checkpoint at) {
 
 /// Throws `checkpoint_error` if the text is damaged, cut short or of a later version.
 inline stream_checkpoint parse_stream_checkpoint(std::string_view text) {
-    detail::checkpoint_reader reader(text, "parse_stream_checkpoint");
-    reader.open(detail::stream_checkpoint_magic, detail::stream_checkpoint_version);
-    stream_checkpoint at;
+    detail::field_reader head(text);
+    head.word();
+    std::string_view const version = head.word();
+    stream_checkpoint at{.has_lanes = version != "version=1"};
+    detail::checkpoint_reader reader(text, version == "version=2" ? "parse_stream_checkpoint: the format version is 2"
+                                                                  : "parse_stream_checkpoint");
+    reader.open(detail::stream_checkpoint_magic, detail::version_of(at));
     std::uint64_t const sum = detail::visit_fields(
         at, [&](std::string_view name, std::uint64_t& value, int base) { value = reader.field(name, base); });
     reader.close(sum);

@@ -6,6 +6,8 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace dataparallel {
 
@@ -23,29 +25,42 @@ struct stream_source {
     /// Optional: a number by which the ranks of a strided stream compare a record. Without it they compare numbers,
     /// strings and containers, and nothing of other classes.
     std::function<std::uint64_t(Record const&)> digest{};
+    /// Optional, for lanes: about how much each part holds, in any unit, such as its file's bytes. With them all lanes
+    /// end together; without them parts count as equal.
+    std::vector<std::uint64_t> sizes{};
+    /// For lanes: how a record goes to another rank. Numbers and strings need none, nor do vectors, arrays, maps,
+    /// pairs, tuples and optionals of them.
+    std::function<std::string(Record const&)> to_bytes{};
+    std::function<Record(std::string_view)> from_bytes{};
 };
 
 enum class stream_split {
-    /// `parts` if the parts and `batches_per_step` are both multiples of the ranks; else `strided`. A resume keeps the
-    /// split of its checkpoint.
+    /// `lanes` if their number is set; else `parts` if the parts and `batches_per_step` are both multiples of the
+    /// ranks; else `strided`. A resume keeps the split of its checkpoint.
     automatic,
     /// Each rank reads every ranks-th part. Lockstep costs a small collective a step, and a resume needs as many ranks.
     parts,
     /// Each rank reads everything and keeps every ranks-th batch of a step. Steps do not depend on the ranks, which
     /// compare their records in the steps that read some.
-    strided
+    strided,
+    /// The parts form a fixed number of lanes, and one rank reads each. A step draws on all lanes and does not depend
+    /// on the ranks, which send on the batches that they have no room for.
+    lanes
 };
 
 struct stream_options {
     count seed = 0;
     count epoch = 0;
-    /// The records that wait to be drawn at random. Above 1, the parts come in a random sequence too.
+    /// The records that wait to be drawn at random. Above 1, the parts come in a random sequence too. Each lane has
+    /// its own.
     count shuffle_buffer = 0;
     stream_split split = stream_split::automatic;
     /// Where to go on from.
     std::optional<stream_checkpoint> resume{};
     /// Any text that identifies the data, such as its version. It enters checkpoints.
     std::string data_identity{};
+    /// The number of lanes, at most that of the parts. Under `stream_split::lanes`, unset acts as `batches_per_step`.
+    std::optional<count> lanes{};
 };
 
 /// Where a stream's record comes from.
@@ -66,6 +81,7 @@ struct stream_stats {
     std::uint64_t skipped_samples = 0;
     std::uint64_t truncated_samples = 0;
     std::uint64_t split_samples = 0;
+    std::uint64_t sent_batches = 0; ///< Under `lanes`: those that this rank read and another got.
 };
 
 } // namespace dataparallel

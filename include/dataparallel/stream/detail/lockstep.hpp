@@ -2,8 +2,6 @@
 
 #include <dataparallel/comm/deadline.hpp>
 #include <dataparallel/comm/guards.hpp>
-#include <dataparallel/plan/detail/dealing.hpp>
-#include <dataparallel/stream/detail/same_records.hpp>
 #include <dataparallel/stream/detail/window_batches.hpp>
 
 #include <algorithm>
@@ -16,50 +14,61 @@
 
 namespace dataparallel::detail {
 
-/// What one reader brings to a step.
-struct step_share {
+struct step_counts {
     std::uint64_t batches = 0;
     std::uint64_t samples = 0;
     std::uint64_t tokens = 0;
     std::uint64_t targets = 0;
-    bool is_full = false;
-    bool has_filler = false; ///< It has a batch, new or old, to repeat.
-    stream_place place{};
 
-    void serialize(auto& archive) { archive(batches, samples, tokens, targets, is_full, has_filler, place); }
+    static step_counts of(batch_view const& batch) {
+        if (!batch.has_lengths()) return {1, batch.size(), 0, 0};
+        return {1, batch.size(), batch.tokens(), batch.targets()};
+    }
+
+    step_counts& operator+=(step_counts const& more) {
+        batches += more.batches;
+        samples += more.samples;
+        tokens += more.tokens;
+        targets += more.targets;
+        return *this;
+    }
+
+    void serialize(auto& archive) { archive(batches, samples, tokens, targets); }
 };
 
 struct dealt_step {
     std::uint64_t number = 0;
-    step_share whole; ///< Summed over the readers.
+    step_counts whole; ///< Of the whole job.
     std::vector<window_batch> batches;
     std::uint64_t real = 0; ///< The batches after that many are filler.
 };
 
-/// All of a stream that does not depend on the record's type: it splits the data and keeps the ranks in step.
+/// All of a stream that depends neither on the record's type nor on the split. Taking a step has a local half, `read`,
+/// and a collective one, `agree`. They may run on different threads, but never at once.
 class lockstep {
 public:
-    /// Collective. `make` returns the mover and the batching, and may throw.
-    template <class Make>
-    lockstep(any_communicator comm, std::uint64_t parts, stream_options const& options, Make const& make)
-        : comm_(std::move(comm)) {
-        run_together(comm_, [&] {
-            auto made = make();
-            mover_ = std::move(made.first);
-            batching_ = std::move(made.second);
-            start(parts, options);
-        });
-        check_agreement(comm_,
-                        std::tuple(parts, options.seed, options.epoch, options.shuffle_buffer, options.data_identity),
-                        "a stream's [parts, seed, epoch, shuffle_buffer, data_identity]");
-        check_agreement(comm_, std::tuple(at_.options_digest, readers_), "a stream's batching or split");
-        check_agreement(comm_, std::tuple(at_.step, digest_of(to_string(at_))), "a stream's checkpoint");
-    }
     lockstep(lockstep const&) = delete;
     lockstep& operator=(lockstep const&) = delete;
+    virtual ~lockstep() = default;
 
-    /// Nothing after the last step. Once it has thrown, it throws the same again.
-    std::optional<dealt_step> next() {
+    /// Collective, once it is made.
+    void check_agreement_on(stream_options const& options) {
+        check_agreement(
+            comm_, std::tuple(at_.parts, options.seed, options.epoch, options.shuffle_buffer, options.data_identity),
+            "a stream's [parts, seed, epoch, shuffle_buffer, data_identity]");
+        check_agreement(
+            comm_, std::tuple(at_.options_digest, at_.has_lanes, at_.places.size()),
+            "a stream's batching or split [digest of the batching, whether it has lanes, lanes or readers]");
+        if (at_.has_lanes) check_agreement(comm_, at_.data_digest, "the digest of the sizes of a stream's parts");
+        check_agreement(comm_, std::tuple(at_.step, digest_of(to_string(at_))), "a stream's checkpoint");
+    }
+
+    /// Local. Reads what the next `steps` steps need, as far as that is known, and keeps a failure for `agree`.
+    virtual void read(std::uint64_t steps) = 0;
+
+    /// Collective. The next step of those that were read; nothing if the stream has ended, or needs another `read`
+    /// first. Once it has thrown, it throws the same again.
+    std::optional<dealt_step> agree() {
         if (failure_) std::rethrow_exception(failure_);
         try {
             return ended_ ? std::nullopt : advance();
@@ -69,59 +78,71 @@ public:
         }
     }
 
+    /// Collective: both halves. Nothing after the last step.
+    std::optional<dealt_step> next() {
+        while (!ended_) {
+            if (!failure_) read(1);
+            if (auto step = agree()) return step;
+        }
+        return std::nullopt;
+    }
+
+    bool has_ended() const { return ended_; }
     stream_checkpoint const& place() const { return at_; }
-    stream_split split() const { return readers_ > 1 ? stream_split::parts : stream_split::strided; }
+    any_communicator& comm() { return comm_; }
+
+    /// Each rank's batches in a step.
+    std::uint64_t share() const { return ceil_div(width(), ranks()); }
+
+    stream_split split() const {
+        if (at_.has_lanes) return stream_split::lanes;
+        return at_.places.size() > 1 ? stream_split::parts : stream_split::strided;
+    }
 
     stream_stats stats() const {
-        stream_stats all = source_->stats();
-        all.steps = taken_.steps;
-        all.samples = taken_.samples;
-        all.filler_batches = taken_.filler_batches;
-        all.dropped_samples = taken_.dropped_samples;
+        stream_stats all = taken_;
+        add_reading(all);
         return all;
     }
 
-private:
-    static constexpr std::uint64_t max_shuffle_buffer = std::uint64_t{1} << 32;
+protected:
+    lockstep(any_communicator comm, std::unique_ptr<erased_stream_source> source, stream_batching batching,
+             stream_options const& options)
+        : comm_(std::move(comm)),
+          source_(std::move(source)),
+          batching_(std::move(batching)),
+          key_(digest_of("stream", options.seed, options.epoch)),
+          slots_(options.shuffle_buffer) {
+        constexpr std::uint64_t max_shuffle_buffer = std::uint64_t{1} << 32;
+        require_positive(source_->parts(), "stream: parts");
+        if (slots_ > max_shuffle_buffer)
+            fail<config_error>("stream: shuffle_buffer is ", slots_, "; the limit is ", max_shuffle_buffer);
+        std::ignore = batching_.empty | deal({rank(), ranks()}); // Refuses an unset batches_per_step.
+        at_ = {.epoch = options.epoch,
+               .parts = source_->parts(),
+               .order_digest = digest_of(key_, std::max<std::uint64_t>(1, slots_)),
+               .options_digest = batching_.empty.state().options_digest,
+               .data_digest = digest_of(options.data_identity)};
+    }
+
+    virtual std::optional<dealt_step> advance() = 0;
+    virtual void add_reading(stream_stats& all) const = 0;
 
     std::uint64_t rank() const { return static_cast<std::uint64_t>(comm_.rank()); }
     std::uint64_t ranks() const { return static_cast<std::uint64_t>(comm_.size()); }
-    bool is_compared() const { return readers_ < ranks(); }
     std::uint64_t width() const { return batching_.empty.state().stages.back().width; }
+    bool drops_tail() const { return batching_.empty.state().drops_tail; }
+    part_list sequence_of_parts() const { return all_parts(at_.parts, slots_ > 1, key_); }
 
-    void start(std::uint64_t parts, stream_options const& options) {
-        require_positive(parts, "stream: parts");
-        if (options.shuffle_buffer > max_shuffle_buffer)
-            fail<config_error>("stream: shuffle_buffer is ", options.shuffle_buffer, "; the limit is ",
-                               max_shuffle_buffer);
-        std::ignore = batching_.empty | deal({rank(), ranks()}); // Refuses an unset batches_per_step.
-        readers_ = splits_by_parts(parts, options) ? ranks() : 1;
-        std::uint64_t const key = digest_of("stream", options.seed, options.epoch);
-        at_ = {.epoch = options.epoch,
-               .parts = parts,
-               .order_digest = digest_of(key, std::max<std::uint64_t>(1, options.shuffle_buffer)),
-               .options_digest = batching_.empty.state().options_digest,
-               .data_digest = digest_of(options.data_identity),
-               .places = std::vector<stream_place>(readers_)};
-        if (options.resume) resume_from(*options.resume);
-        data_shard const mine{rank() % readers_, readers_};
-        stream_place const& from = at_.places[mine.rank];
-        source_ =
-            std::make_unique<window_batches>(shuffling_reader(*mover_, parts, mine, options.shuffle_buffer, key, from),
-                                             *mover_, batching_, digest_of(key, mine.rank), from, is_compared());
+    /// Goes on from the reader's place in the checkpoint.
+    window_batches new_reader(std::uint64_t reader, part_list parts, bool summarises) const {
+        stream_place const& from = at_.places[reader];
+        auto mover = source_->new_mover();
+        shuffling_reader records(*mover, std::move(parts), slots_, digest_of(key_, "buffer", reader), from);
+        return {std::move(records), std::move(mover), batching_, digest_of(key_, reader), from, summarises};
     }
 
-    bool splits_by_parts(std::uint64_t parts, stream_options const& options) const {
-        bool const possible = parts >= ranks() && width() % ranks() == 0;
-        if (options.split == stream_split::automatic)
-            return possible && (options.resume ? options.resume->places.size() > 1 : parts % ranks() == 0);
-        if (options.split == stream_split::parts && !possible)
-            fail<config_error>("stream: ", ranks(), " ranks cannot split ", parts, " parts with a batches_per_step of ",
-                               width(),
-                               "; each needs a part and as many batches as the others, so use stream_split::strided");
-        return options.split == stream_split::parts;
-    }
-
+    /// Call it once `at_` describes this stream.
     void resume_from(stream_checkpoint const& saved) {
         auto const require = [](bool same, auto const&... change) {
             if (!same) fail<checkpoint_error>("stream: the checkpoint is of another stream: ", change...);
@@ -130,69 +151,27 @@ private:
         require(saved.parts == at_.parts, "the parts changed from ", saved.parts, " to ", at_.parts);
         require(saved.order_digest == at_.order_digest, "the seed or shuffle_buffer changed");
         require(saved.options_digest == at_.options_digest, "the batching's options changed");
-        require(saved.data_digest == at_.data_digest, "the identity of the data changed");
-        require(saved.places.size() == readers_, "the parts were split ", saved.places.size(), " ways and now ",
-                readers_, "; resume with the same ranks and split. Only a strided split resumes on other ranks");
+        require(saved.has_lanes == at_.has_lanes, saved.has_lanes ? "it has lanes" : "it has no lanes",
+                "; finish its epoch with split and lanes unset");
+        require(saved.data_digest == at_.data_digest, "the identity of the data changed",
+                at_.has_lanes ? ", or the sizes of the parts" : "");
+        bool const is_alike = saved.places.size() == at_.places.size();
+        require(is_alike || !at_.has_lanes, "the lanes changed from ", saved.places.size(), " to ", at_.places.size());
+        require(is_alike, "the parts were split ", saved.places.size(), " ways and now ", at_.places.size(),
+                "; resume with the same ranks and split. Only lanes and a strided split resume on other ranks");
         at_ = saved;
-    }
-
-    step_share take_batches(std::vector<window_batch>& batches) {
-        step_share share{.is_full = true};
-        while (batches.size() < width() / readers_) {
-            auto batch = source_->next();
-            if (!batch) break;
-            batch_view const view = batch->view();
-            share.samples += view.size();
-            share.tokens += view.has_lengths() ? view.tokens() : 0;
-            share.targets += view.has_lengths() ? view.targets() : 0;
-            share.is_full = share.is_full && view.size() >= batching_.full_size;
-            batches.push_back(std::move(*batch));
-        }
-        share.batches = batches.size();
-        share.is_full = share.is_full && batches.size() == width() / readers_;
-        share.has_filler = source_->latest().has_value();
-        share.place = source_->place();
-        return share;
-    }
-
-    /// Every reader's share. If a rank fails, or ranks that read the same parts find different records, all throw.
-    std::vector<step_share> gather_shares(std::vector<window_batch>& batches) {
-        if (ranks() == 1) return {take_batches(batches)};
-        // To find its place after a resume, one rank may read a whole part while another reads nothing.
-        std::optional<without_deadline> unbounded;
-        if (at_.step != 0 && taken_.steps == 0) unbounded.emplace(comm_);
-        step_share mine;
-        std::exception_ptr failure;
-        try {
-            mine = take_batches(batches);
-        } catch (...) {
-            failure = std::current_exception();
-        }
-        if (!is_compared()) return gather_unless_failed(mine, failure);
-        compare_records(failure);
-        return {mine};
-    }
-
-    /// Ranks whose records have been the same so far need more in the same step, so only such steps communicate.
-    void compare_records(std::exception_ptr const& failure) {
-        auto const read = source_->take_summaries();
-        try {
-            if (read) {
-                auto const digests = gather_unless_failed(digest_of_records(*read), failure);
-                if (std::ranges::min(digests) != std::ranges::max(digests)) refuse_different_records(comm_, *read);
-            }
-        } catch (...) {
-            if (!failure) throw;
-        }
-        if (failure) std::rethrow_exception(failure); // With its own type, as on one rank.
     }
 
     /// One collective, unless a rank has failed.
     template <class T>
     std::vector<T> gather_unless_failed(T const& mine, std::exception_ptr const& failure) {
+        if (ranks() == 1) {
+            if (failure) std::rethrow_exception(failure);
+            return {mine};
+        }
         std::vector<T> all;
-        for (auto const& value : all_gather(comm_, failure ? std::nullopt : std::optional(mine)))
-            if (value) all.push_back(*value);
+        for (auto& value : all_gather(comm_, failure ? std::nullopt : std::optional(mine)))
+            if (value) all.push_back(std::move(*value));
         if (all.size() != ranks())
             run_together(comm_, [&] {
                 if (failure) std::rethrow_exception(failure);
@@ -200,67 +179,24 @@ private:
         return all;
     }
 
-    std::optional<dealt_step> advance() {
-        std::vector<window_batch> batches;
-        auto const shares = gather_shares(batches);
-        dealt_step step{.number = at_.step, .whole = {}, .batches = {}};
-        bool is_full = true;
-        for (step_share const& share : shares) {
-            is_full = is_full && share.is_full;
-            step.whole.batches += share.batches;
-            step.whole.samples += share.samples;
-            step.whole.tokens += share.tokens;
-            step.whole.targets += share.targets;
-        }
-        if (step.whole.batches == 0 || (batching_.empty.state().drops_tail && !is_full)) {
-            if (step.whole.batches != 0) count_dropped(shares[rank() % readers_].samples);
-            ended_ = true;
-            return std::nullopt;
-        }
-        for (std::size_t reader = 0; reader < shares.size(); ++reader)
-            if (!shares[reader].has_filler)
-                fail<data_error>("stream: the parts of rank ", reader, " give no batch, so it has none to repeat as ",
-                                 "filler; leave out empty parts, or use stream_split::strided");
-        deal_batches(std::move(batches), step);
-        for (std::size_t reader = 0; reader < shares.size(); ++reader) at_.places[reader] = shares[reader].place;
-        ++at_.step;
-        return step;
-    }
-
-    /// Deals among the ranks that share a reader. A reader without batches repeats its latest.
-    void deal_batches(std::vector<window_batch> batches, dealt_step& step) {
-        std::uint64_t const real = batches.size();
-        if (auto const latest = source_->latest(); latest && real == 0) batches.push_back(*latest);
-        std::uint64_t const sharers = ranks() / readers_;
-        dealing const rule{rank() % sharers, sharers};
-        for (std::uint64_t k = 0; k < rule.share(width() / readers_); ++k) {
-            dealt_batch const mine = rule.pick(k, batches.size());
-            step.batches.push_back(batches[mine.number]);
-            if (mine.is_filler || real == 0) continue;
-            ++step.real;
-            taken_.samples += step.batches.back().view().size();
-        }
+    /// Counts a step that this rank is about to get.
+    void count_taken(dealt_step const& step) {
+        for (std::uint64_t k = 0; k < step.real; ++k) taken_.samples += step.batches[k].view().size();
         taken_.filler_batches += step.batches.size() - step.real;
         ++taken_.steps;
-    }
-
-    void count_dropped(std::uint64_t in_this_step) {
-        taken_.dropped_samples = in_this_step;
-        if (readers_ == 1) return; // A lone reader has nothing left.
-        without_deadline const parts_may_be_uneven(comm_);
-        run_together(comm_, [this] {
-            while (auto const batch = source_->next()) taken_.dropped_samples += batch->view().size();
-        });
+        ++at_.step;
     }
 
     any_communicator comm_;
-    std::unique_ptr<record_mover> mover_;
+    std::unique_ptr<erased_stream_source> source_;
     stream_batching batching_;
-    std::unique_ptr<window_batches> source_;
-    std::uint64_t readers_ = 1; // The ranks if each reads its own parts, and 1 if all read the same.
     stream_checkpoint at_;
     stream_stats taken_;
     bool ended_ = false;
+
+private:
+    std::uint64_t key_;
+    std::uint64_t slots_;
     std::exception_ptr failure_;
 };
 

@@ -1,60 +1,37 @@
 #pragma once
 
-#include <dataparallel/core/data_shard.hpp>
 #include <dataparallel/core/detail/search.hpp>
 #include <dataparallel/order/detail/permutation.hpp>
+#include <dataparallel/stream/detail/erased_stream_source.hpp>
+#include <dataparallel/stream/detail/part_lists.hpp>
 #include <dataparallel/stream/stream_options.hpp>
 
 #include <algorithm>
 #include <cstdint>
-#include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 namespace dataparallel::detail {
-
-/// Holds a stream's records, of whatever type, as they pass from a part through the shuffle buffer into a window.
-class record_mover {
-public:
-    record_mover() = default;
-    record_mover(record_mover const&) = delete;
-    record_mover& operator=(record_mover const&) = delete;
-    virtual ~record_mover() = default;
-
-    /// Returns how many of the part's first `skip` records it has passed over.
-    virtual std::uint64_t open(std::uint64_t part, std::uint64_t skip) = 0;
-    /// Makes the open part's next record the current one; false at its end.
-    virtual bool read() = 0;
-    /// Exchanges the current record with a slot of the buffer. Either may be empty.
-    virtual void exchange(std::size_t slot) = 0;
-    /// Appends the current record to the window, and returns its length.
-    virtual std::uint64_t keep() = 0;
-    /// A digest of the record that was kept last.
-    virtual std::uint64_t content() const = 0;
-    /// The window's `std::vector<Record>`. The next starts empty.
-    virtual std::shared_ptr<void const> close_window() = 0;
-};
 
 /// Reads one reader's parts through a shuffle buffer. Where each record goes depends only on its number, so a place
 /// in the output says which records to read again.
 class shuffling_reader {
 public:
-    /// `mine` chooses among the parts. The first record drawn is the one after `from.window` others.
-    shuffling_reader(record_mover& mover, std::uint64_t parts, data_shard mine, std::uint64_t slots, std::uint64_t key,
+    /// The first record drawn is the one after `from.window` others.
+    shuffling_reader(record_mover& mover, part_list parts, std::uint64_t slots, std::uint64_t key,
                      stream_place const& from)
         : mover_(&mover),
-          mine_(mine),
-          parts_(ceil_div(parts - mine.rank, mine.ranks)),
+          parts_(std::move(parts)),
           slots_(slots > 1 ? slots : 0),
-          key_(digest_of(key, "buffer", mine.rank)),
-          sequence_(slots > 1 ? parts : 0, digest_of(key, "parts")),
+          key_(key),
           first_part_(from.part),
           skip_(from.record),
           read_(from.read),
           drawn_(from.read - std::min(from.read, slots_)),
           resume_at_(from.window),
           restart_(from) {
-        if (from.record > from.read || from.read > from.window || (from.part != 0 && from.part >= parts_))
+        if (from.record > from.read || from.read > from.window || (from.part != 0 && from.part >= parts_.size))
             fail<checkpoint_error>("stream: the checkpoint's place is impossible; use one that a stream made");
     }
 
@@ -120,9 +97,8 @@ private:
                 is_open_ = false;
             }
             std::uint64_t const number = first_part_ + part_starts_.size();
-            if (number == parts_) return std::nullopt;
-            std::uint64_t const listed = mine_.rank + number * mine_.ranks;
-            next_.part = slots_ != 0 ? sequence_(listed) : listed;
+            if (number == parts_.size) return std::nullopt;
+            next_.part = parts_.at(number);
             next_.record = mover_->open(next_.part, skip_);
             part_starts_.push_back(read_ - skip_);
             is_open_ = true;
@@ -150,11 +126,9 @@ private:
     }
 
     record_mover* mover_;
-    data_shard mine_;
-    std::uint64_t parts_; // This reader's.
+    part_list parts_;
     std::uint64_t slots_;
     std::uint64_t key_;
-    permutation sequence_;
     permutation drain_;
 
     std::uint64_t first_part_;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <dataparallel/stream/detail/content_digest.hpp>
-#include <dataparallel/stream/detail/shuffling_reader.hpp>
+#include <dataparallel/stream/detail/erased_stream_source.hpp>
 
 #include <functional>
 #include <memory>
@@ -14,11 +14,9 @@ namespace dataparallel::detail {
 template <class Record>
 class typed_mover final : public record_mover {
 public:
-    /// `length` may be empty.
-    typed_mover(stream_source<Record> source, std::function<count(Record const&)> length)
-        : source_(std::move(source)), length_(std::move(length)) {
-        if (!source_.open && !source_.open_at) fail<config_error>("stream: the source's open is empty; set it");
-    }
+    /// Both must outlive it. `length` may be empty.
+    typed_mover(stream_source<Record> const& source, std::function<count(Record const&)> const& length)
+        : source_(source), length_(length) {}
 
     std::uint64_t open(std::uint64_t part, std::uint64_t skip) override {
         reader_ = nullptr; // One part at a time is open.
@@ -56,8 +54,8 @@ public:
     }
 
 private:
-    stream_source<Record> source_;
-    std::function<count(Record const&)> length_;
+    stream_source<Record> const& source_;
+    std::function<count(Record const&)> const& length_;
     typename stream_source<Record>::reader reader_;
     std::optional<Record> current_;
     std::vector<std::optional<Record>> buffer_;

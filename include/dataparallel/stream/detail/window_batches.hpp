@@ -40,7 +40,8 @@ Options without_steps(Options options) {
 }
 
 inline stream_batching batching_of(batch_options const& options, bool has_lengths) {
-    plan const empty = indices(0) | batch(options);
+    plan const empty =
+        has_lengths ? indices(0) | batch(std::vector<std::uint64_t>(), options) : indices(0) | batch(options);
     constexpr std::uint64_t least_window = 256; // Spreads the cost of making a plan.
     return {.window = round_up(least_window, options.size),
             .full_size = options.size,
@@ -92,11 +93,11 @@ struct window_batch {
 /// One reader's batches, planned a window at a time.
 class window_batches {
 public:
-    /// The mover and the batching must outlive it. It reads nothing yet.
-    window_batches(shuffling_reader records, record_mover& mover, stream_batching const& batching, std::uint64_t key,
-                   stream_place const& from, bool summarises)
+    /// `records` fills `mover`. The batching must outlive it. It reads nothing yet.
+    window_batches(shuffling_reader records, std::unique_ptr<record_mover> mover, stream_batching const& batching,
+                   std::uint64_t key, stream_place const& from, bool summarises)
         : records_(std::move(records)),
-          mover_(&mover),
+          mover_(std::move(mover)),
           batching_(&batching),
           key_(key),
           place_(from),
@@ -130,11 +131,12 @@ public:
     /// The records that have entered windows since the last call. Nothing if none was asked for, or it keeps none.
     std::optional<std::vector<record_summary>> take_summaries() { return std::exchange(summaries_, std::nullopt); }
 
-    /// Has the fields that concern reading and planning.
-    stream_stats stats() const {
-        stream_stats all = lost_;
-        all.records_read = records_.records_read();
-        return all;
+    /// Adds to the fields that concern reading and planning.
+    void add_to(stream_stats& all) const {
+        all.records_read += records_.records_read();
+        all.skipped_samples += lost_.skipped_samples;
+        all.truncated_samples += lost_.truncated_samples;
+        all.split_samples += lost_.split_samples;
     }
 
 private:
@@ -175,7 +177,7 @@ private:
     }
 
     shuffling_reader records_;
-    record_mover* mover_;
+    std::unique_ptr<record_mover> mover_;
     stream_batching const* batching_;
     std::uint64_t key_;
     std::shared_ptr<stream_window const> window_;
