@@ -133,16 +133,24 @@ TEST_CASE("the next buffer is read while this one is used, also across epochs, a
     }
 }
 
-TEST_CASE("a buffer over max_bytes_ahead is read when it is needed, and batches are still made ahead") {
+TEST_CASE("with room for one buffer, the next is read when it is needed, and batches are still made ahead") {
     numbers const source{5000};
     std::atomic<int> transformed = 0;
-    auto loader = load_numbers(in_blocks(5000, 1, 10), source, {.max_batches_ahead = 4, .max_bytes_ahead = 5000},
+    auto loader = load_numbers(in_blocks(5000, 1, 10), source, {.max_batches_ahead = 4, .max_bytes_ahead = 10'500},
                                [&](dp::index record, auto const&) { return ++transformed, record; });
     take(loader, 50);
     CHECK(eventually([&] { return transformed == 540; }));
     let_it_run();
     CHECK(source.records_read() == 1000);
     CHECK(take(loader).size() == 450);
+    CHECK(source.reads().size() == 50);
+}
+
+TEST_CASE("a buffer over max_bytes_ahead is never held, and each record is still read once") {
+    numbers const source{5000};
+    auto loader = load_numbers(in_blocks(5000, 1, 10), source, {.workers = 0, .max_bytes_ahead = 8000});
+    while (loader.next()) REQUIRE(source.records_in_memory() <= 800);
+    CHECK(source.records_read() == 5000);
 }
 
 TEST_CASE("the time spent waiting is counted") {

@@ -29,6 +29,8 @@ struct loaded_batch {
     dataparallel::plan plan; ///< The epoch's, which keeps `step` and `batch` valid.
 
     bool is_filler() const { return batch.is_filler(); }
+    /// Whether it is this rank's last batch of the epoch.
+    bool ends_epoch() const { return ends_step && step.number() == plan[plan.size() - 1].number(); }
 };
 
 /// Delivers one rank's batches of all epochs, in the plans' sequence, and reads and prepares them ahead on its threads.
@@ -49,9 +51,10 @@ public:
            loader_options options = {}, MakeState make_state = {}) {
         static_assert(std::same_as<Data, typename detail::loader_types<Source, Transform, Collate, MakeState>::data>,
                       "dataparallel: a loader's type must be what its collation returns");
-        core_.reset(new detail::loader_core(std::move(plan_of), std::move(options), [&](auto const& kept) {
+        core_.reset(new detail::loader_core(std::move(options), [&](auto const& kept) {
             return std::make_unique<detail::typed_maker<Source, Transform, Collate, MakeState>>(
-                std::move(source), std::move(transform), std::move(collate), std::move(make_state), kept);
+                std::move(plan_of), std::move(source), std::move(transform), std::move(collate), std::move(make_state),
+                kept);
         }));
     }
 

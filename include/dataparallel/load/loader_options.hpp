@@ -1,6 +1,8 @@
 #pragma once
 
+#include <dataparallel/os/recycled_memory.hpp>
 #include <dataparallel/plan/checkpoint.hpp>
+#include <dataparallel/plan/divide_options.hpp>
 #include <dataparallel/records/record_source.hpp>
 
 #include <chrono>
@@ -36,13 +38,14 @@ struct loader_options {
 
     /// Workers, which transform and collate. With 0 the calling thread does everything, and nothing ahead of time.
     count workers = 2;
-    /// Further threads, which read and decode blocks.
-    count read_threads = 4;
+    /// The most further threads, which read and decode. Four start at once, and the others if reads are slow.
+    count read_threads = 64;
     /// The most batches that are made ahead. 0 acts as `workers = 0`.
     count max_batches_ahead = 8;
-    /// The most bytes of records that are held ahead, beyond what the next batch needs.
+    /// The most bytes of records that are held ahead, beyond what the next batch needs. It also bounds how far the
+    /// loader looks for neighbours, so it must hold a block shuffle's buffers.
     count max_bytes_ahead = std::uint64_t{1} << 30;
-    /// Neighbouring records are read together, up to this size. A larger block is still read at once.
+    /// Neighbouring records are read together, up to this size. A larger unit is still read at once.
     count max_read_bytes = std::uint64_t{16} << 20;
     /// Records count as neighbours if at most this much lies between them, which is then read in vain.
     count max_gap_bytes = 0;
@@ -50,7 +53,8 @@ struct loader_options {
     /// The bad records that this rank leaves out and flags in one epoch. The next is an error.
     count max_bad_records = 0;
     /// Where batches get their memory, such as pinned memory. Workers use it at once, and it must outlive the batches.
-    std::pmr::memory_resource* memory = std::pmr::new_delete_resource();
+    /// The default hands out the buffers of earlier batches again.
+    std::pmr::memory_resource* memory = detail::os::recycled_memory::get();
     /// Called for each sample as its batch is taken, in order and on the calling thread.
     std::function<void(sample_report const&)> on_sample{};
 
@@ -58,6 +62,13 @@ struct loader_options {
     /// The destructor leaves behind a call that has run for this long. What the source and the functions refer to, and
     /// `memory`, must then live until the loader's copies of them are destroyed, which may be never.
     std::optional<std::chrono::milliseconds> timeout{};
+
+    /// The epoch to start in, unless there is a `resume`.
+    count first_epoch = 0;
+    /// Where the plan splits or truncates samples, the transform gets only the planned piece, and only that is read.
+    bool read_pieces = false;
+    /// Divides each step by this rule, in place of dealing it. The loader's `rank` and `ranks` replace the rule's.
+    std::optional<divide_options> divide{};
 };
 
 struct loader_stats {

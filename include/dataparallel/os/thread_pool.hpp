@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <cstddef>
 #include <deque>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -49,6 +50,14 @@ public:
     /// In a child the threads' references keep the shared state, whose mutex may be held for good, from being touched.
     ~thread_pool() {
         if (!home_.is_inherited()) join();
+    }
+
+    /// False if the system refuses. No other thread may add one or call `join` meanwhile.
+    bool try_add_thread() try {
+        shared_->threads.emplace_back([all = shared_, number = shared_->threads.size()] { all->serve(number); });
+        return true;
+    } catch (std::exception const&) {
+        return false;
     }
 
     /// After `stop` it drops the task.

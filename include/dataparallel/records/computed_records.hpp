@@ -20,7 +20,7 @@ struct computed_records_options {
     count record_bytes = 0;
 };
 
-/// A record source made of a function from an index to a record: data in memory, token rows, or a blend of sources.
+/// A record source made of a function from an index to a record: data in memory, or made on the spot.
 /// Several threads may call the function at once. If it throws `data_error`, that record alone is bad.
 template <class Record>
 class computed_records {
@@ -34,6 +34,8 @@ public:
     record_origin origin(index record) const { return {state_->options.name, record}; }
     std::uint64_t bytes(record_run run) const { return run.size * state_->options.record_bytes; }
     record_run unit(index record) const { return {record, 1}; }
+    /// For the library's own use: a loader computes no record before its batch is due.
+    static bool gains_from_runs() { return false; }
 
     auto read(record_run run) const {
         if (run.first > size_ || run.size > size_ - run.first)

@@ -1,11 +1,9 @@
 #pragma once
 
+#include <dataparallel/load/detail/planned_maker.hpp>
 #include <dataparallel/load/detail/prefetcher.hpp>
 
-#include <algorithm>
-#include <chrono>
 #include <exception>
-#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -15,9 +13,11 @@ namespace dataparallel::detail {
 /// All of a loader that does not depend on the user's types: it accounts for what the caller takes.
 class loader_core {
 public:
-    loader_core(std::function<plan(std::uint64_t)> plan_of, loader_options options, maker_factory const& make_maker)
-        : loader_core(std::make_shared<prefetcher>(std::move(plan_of), checked(std::move(options)), make_maker)) {
-        reached_ = prefetcher_->start();
+    /// `make_maker` returns a `planned_maker`.
+    loader_core(loader_options options, maker_factory const& make_maker)
+        : loader_core(std::make_shared<prefetcher>(std::move(options), make_maker)) {
+        prefetcher_->start();
+        reached_ = maker().take_first_epoch();
         steps_done_ = reached_->steps.whole().start();
     }
     loader_core(loader_core const&) = delete;
@@ -28,7 +28,7 @@ public:
     std::unique_ptr<load_job> take() {
         if (failure_) std::rethrow_exception(failure_);
         try {
-            auto job = prefetcher_->take();
+            std::unique_ptr<load_job> job(static_cast<load_job*>(prefetcher_->take().release()));
             if (job) consume(*job);
             return job;
         } catch (...) {
@@ -54,26 +54,7 @@ private:
     /// Delegating to it makes the destructor stop the threads if starting fails.
     explicit loader_core(std::shared_ptr<prefetcher> made) : prefetcher_(std::move(made)) {}
 
-    static loader_options checked(loader_options options) {
-        constexpr std::uint64_t max_threads = 1024;
-        check_shard({options.rank, options.ranks}, "loader");
-        require_positive(options.epochs, "loader: epochs");
-        require_positive(options.read_threads, "loader: read_threads");
-        if (options.workers > max_threads || options.read_threads > max_threads)
-            fail<config_error>("loader: workers is ", options.workers, " and read_threads is ", options.read_threads,
-                               "; the limit of each is ", max_threads);
-        if (options.memory == nullptr) fail<config_error>("loader: memory is null; leave it unset for the heap");
-        if (options.timeout) {
-            if (options.timeout->count() <= 0)
-                fail<config_error>("loader: timeout is ", options.timeout->count(), " ms; it must be positive");
-            if (options.workers == 0 || options.max_batches_ahead == 0)
-                fail<config_error>("loader: a timeout needs threads, but workers is ", options.workers,
-                                   " and max_batches_ahead is ", options.max_batches_ahead, "; set both to 1 or more");
-            // A longer one would overflow the clock.
-            options.timeout = std::min<std::chrono::milliseconds>(*options.timeout, std::chrono::years(100));
-        }
-        return options;
-    }
+    planned_maker& maker() const { return static_cast<planned_maker&>(prefetcher_->maker()); }
 
     void consume(load_job const& job) {
         // A bad record past the limit comes before whatever its absence made the collation throw.
@@ -110,8 +91,8 @@ private:
         for (std::size_t place = 0; place < samples.size(); ++place) {
             bool const is_bad = bad != job.bad.end() && bad->place == place;
             if (is_bad) ++bad;
-            options_.on_sample({samples[place], prefetcher_->source().origin(samples[place]), job.from->epoch,
-                                job.step.number(), options_.rank, job.worker, job.batch.is_filler(), is_bad});
+            options_.on_sample({samples[place], maker().origin(samples[place]), job.from->epoch, job.step.number(),
+                                options_.rank, job.worker, job.batch.is_filler(), is_bad});
         }
     }
 

@@ -2,11 +2,12 @@
 
 // What each thread of a loader with a timeout is doing, so that a call that does not return can be named.
 
-#include <dataparallel/load/detail/read_runs.hpp>
+#include <dataparallel/core/error.hpp>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -17,24 +18,27 @@ namespace dataparallel::detail {
 
 /// A piece of work that runs the user's code.
 struct user_call {
-    enum class kind { plan_of, planning, make_state, read, transform, collation };
+    enum class kind { plan_of, planning, make_state, read, scattered_read, transform, collation };
 
     kind what = kind::planning;
     std::uint64_t number = 0; ///< The epoch, the worker, the first sample or the step.
     std::uint64_t extra = 0;  ///< A read's samples; a collation's batch in its step.
     std::chrono::steady_clock::time_point start{};
+
+    bool is_read() const { return what == kind::read || what == kind::scattered_read; }
 };
 
-inline std::string describe(user_call const& call, erased_records const& source) {
-    auto const sample = [&](index which) {
-        return message("sample ", which, " (", to_string(source.origin(which)), ')');
-    };
+/// `sample(number)` names a sample.
+template <class Name>
+std::string describe_call(user_call const& call, Name const& sample) {
     switch (call.what) {
     case user_call::kind::plan_of: return message("plan_of for epoch ", call.number);
     case user_call::kind::planning: return message("finding the samples of step ", call.number);
     case user_call::kind::make_state: return message("make_state of worker ", call.number);
     case user_call::kind::transform: return "the transform of " + sample(call.number);
     case user_call::kind::collation: return message("the collation of batch ", call.extra, " of step ", call.number);
+    case user_call::kind::scattered_read:
+        return message("the read of ", sample(call.number), " and ", call.extra - 1, " more");
     case user_call::kind::read: break;
     }
     return message("the read of ", sample(call.number),
@@ -100,16 +104,17 @@ public:
     }
 
     /// Throws `storage_error` if the oldest call is a read, and else `error`.
-    [[noreturn]] void throw_late(std::string_view awaited, erased_records const& source) const {
+    [[noreturn]] void throw_late(std::string_view awaited,
+                                 std::function<std::string(user_call const&)> const& describe) const {
         constexpr std::size_t most = 4;
         auto const calls = oldest_first();
         std::string text = message("loader: ", awaited, " has not come within ", timeout_.count(), " ms");
         for (std::size_t k = 0; k < std::min(most, calls.size()); ++k)
-            text += message(k == 0 ? ": " : "; ", describe(calls[k], source), " has run for ",
+            text += message(k == 0 ? ": " : "; ", describe(calls[k]), " has run for ",
                             (clock::now() - calls[k].start) / std::chrono::milliseconds(1), " ms");
         if (calls.size() > most) text += message("; ", calls.size() - most, " more calls are running");
         text += ". Go on from the checkpoint, with a longer timeout if the work is only slow";
-        if (!calls.empty() && calls.front().what == user_call::kind::read) throw storage_error(text);
+        if (!calls.empty() && calls.front().is_read()) throw storage_error(text);
         throw error(text);
     }
 

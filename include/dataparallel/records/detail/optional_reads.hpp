@@ -8,6 +8,7 @@
 //   record's end. `part_bytes(part)` is to it what `bytes` is to `read`.
 // - `reads_are_views()` says that reading copies nothing and does not wait, as from mapped files.
 // - `advise(parts)` starts to fetch them into the system's cache without waiting, and returns whether it can.
+// - `gains_from_runs()` is false if a run costs what its records cost alone.
 //
 // Both blocks give the same type of record as that of `read`, and fail as it does.
 // A class that hides its base's `read` with its own is not read through the base's other members.
@@ -58,6 +59,14 @@ bool gives_views(Source const& source) {
         return source.reads_are_views();
     else
         return false;
+}
+
+template <record_source Source>
+bool is_best_read_in_runs(Source const& source) {
+    if constexpr (requires { source.gains_from_runs(); })
+        return source.gains_from_runs();
+    else
+        return true;
 }
 
 /// False if the source takes no advice.

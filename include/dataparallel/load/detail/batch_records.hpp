@@ -1,0 +1,206 @@
+#pragma once
+
+#include <dataparallel/load/detail/load_job.hpp>
+#include <dataparallel/load/detail/own_runs.hpp>
+#include <dataparallel/load/detail/stored_form.hpp>
+#include <dataparallel/records/detail/record_parts.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <ranges>
+#include <span>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace dataparallel::detail {
+
+template <class Source>
+struct runs_block {
+    using type = std::monostate;
+};
+template <reads_runs Source>
+struct runs_block<Source> {
+    using type = decltype(std::declval<Source const&>().read_runs(std::span<record_run const>()));
+};
+
+template <class Source>
+struct parts_block {
+    using type = std::monostate;
+};
+template <reads_parts Source>
+struct parts_block<Source> {
+    using type = decltype(std::declval<Source const&>().read_parts(std::span<piece const>()));
+};
+
+template <class Source>
+struct row_element {
+    using type = std::byte;
+};
+template <class Source>
+    requires stored_form<Source>::joins_parts
+struct row_element<Source> {
+    using type = std::ranges::range_value_t<record_t<Source>>;
+};
+
+/// The records of a worker's batch: it makes the job's own reads, and finds each record there or in a background read.
+/// Use one for batch after batch. Records are valid until `clear`.
+template <record_source Source>
+class batch_records {
+    using form = stored_form<Source>;
+    using stored = stored_t<Source>;
+    using parts_type = typename parts_block<stored>::type;
+
+public:
+    /// All three must outlive it.
+    batch_records(Source const& source, stored_records const& erased, loader_options const& options)
+        : stored_(&form::stored_in(source)), erased_(&erased), options_(&options) {}
+
+    /// Works out the job's own reads.
+    void begin(load_job const& job) {
+        clear();
+        job_ = &job;
+        in_parts_ = reads_parts<stored> && !job.parts.empty();
+        if constexpr (form::joins_parts) {
+            std::uint64_t elements = 0;
+            for (piece const& part : job.parts) elements += part.length;
+            if (rows_.size() < elements) rows_.resize(elements);
+            rows_used_ = 0;
+        }
+        if (job.own_needs == 0) return;
+        if (in_parts_) {
+            own_parts_.clear();
+            entries_.resize(job.parts.size());
+            for (std::size_t k = 0; k < job.parts.size(); ++k) {
+                entries_[k] = own_parts_.size();
+                if (job.is_own(k)) own_parts_.push_back(job.parts[k]);
+            }
+        } else {
+            runs_.find(job, *erased_, *options_);
+        }
+    }
+
+    std::uint64_t own_reads() const {
+        return job_->own_needs == 0 ? 0 : in_parts_ ? own_parts_.size() : runs_.runs().size();
+    }
+
+    /// Makes them, which must be some, and counts them in the job.
+    void read(load_job& job, call_log* log) {
+        if (!in_parts_) {
+            read_runs(runs_.runs(), log);
+        } else if constexpr (reads_parts<stored>) {
+            log_read(log, {own_parts_.front().sample, 1}, own_parts_.size());
+            parts_.emplace(stored_->read_parts(own_parts_));
+        }
+        job.own_reads = own_reads();
+        job.own_bytes_read = in_parts_ ? job.own_bytes : runs_.bytes();
+    }
+
+    /// The record of the batch's sample at `place`. It throws for a bad one.
+    record_t<Source> operator[](std::size_t place) {
+        if constexpr (form::joins_parts) {
+            auto const row = join(place == 0 ? 0 : job_->need_ends[place - 1], job_->need_ends[place]);
+            return options_->read_pieces && job_->batch.cuts_samples() ? cut_record(row, job_->batch.pieces()[place])
+                                                                       : row;
+        } else {
+            if constexpr (cuttable<record_t<stored>>)
+                if (!job_->parts.empty()) return part_in(record_of(place), place);
+            return record_of(place);
+        }
+    }
+
+    void clear() {
+        blocks_.clear();
+        runs_block_.reset();
+        parts_.reset();
+    }
+
+private:
+    static void log_read(call_log* log, record_run first, std::uint64_t reads) {
+        if (reads == 1)
+            begin_call(log, user_call::kind::read, first.first, first.size);
+        else
+            begin_call(log, user_call::kind::scattered_read, first.first, reads);
+    }
+
+    void read_runs(std::span<record_run const> runs, call_log* log) {
+        if constexpr (reads_runs<stored>) {
+            log_read(log, runs.front(), runs.size());
+            runs_block_.emplace(stored_->read_runs(runs));
+            entries_.resize(runs.size());
+            for (std::size_t k = 0, entry = 0; k < runs.size(); entry += runs[k++].size) entries_[k] = entry;
+        } else {
+            blocks_.reserve(runs.size());
+            for (record_run const run : runs) {
+                log_read(log, run, 1);
+                blocks_.push_back(stored_->read(run));
+            }
+        }
+    }
+
+    /// It is the need's part if that was read alone, and else the whole record.
+    record_t<stored> record_of(std::size_t need) const {
+        index const record = job_->records[need];
+        if (!job_->is_own(need)) {
+            record_read const& shared = *job_->read_of[need];
+            if constexpr (reads_parts<stored>)
+                if (shared.part) return (*static_cast<parts_type const*>(shared.block.get()))[0];
+            return (*static_cast<block_t<stored> const*>(shared.block.get()))[record - shared.run.first];
+        }
+        // NOLINTBEGIN(bugprone-unchecked-optional-access): `read` has set the one that is used
+        if constexpr (reads_parts<stored>)
+            if (in_parts_) return (*parts_)[entries_[need]];
+        std::size_t const run = runs_.run_of(need);
+        std::size_t const place = record - runs_.runs()[run].first;
+        if constexpr (reads_runs<stored>)
+            return (*runs_block_)[entries_[run] + place];
+        else
+            return blocks_[run][place];
+        // NOLINTEND(bugprone-unchecked-optional-access)
+    }
+
+    template <cuttable View>
+    View part_in(View record, std::size_t need) const {
+        bool const is_cut = job_->is_own(need) ? in_parts_ : job_->read_of[need]->part.has_value();
+        View const part = is_cut ? record : cut_record(record, job_->parts[need]);
+        require_part_length(*stored_, job_->parts[need], std::ranges::size(part));
+        return part;
+    }
+
+    /// A row that lies within one record is not copied.
+    auto join(std::size_t first, std::size_t end) {
+        using row = std::span<typename row_element<Source>::type const>;
+        auto* const start = rows_.data() + rows_used_;
+        auto* next = start;
+        for (std::size_t need = first; need < end; ++need) {
+            auto&& record = record_of(need);
+            row const part = part_in(row(std::ranges::data(record), std::ranges::size(record)), need);
+            if (std::ranges::borrowed_range<record_t<stored>> && end - first == 1) return part;
+            next = std::ranges::copy(part, next).out;
+        }
+        rows_used_ += static_cast<std::size_t>(next - start);
+        return row(start, next);
+    }
+
+    stored const* stored_;
+    stored_records const* erased_;
+    loader_options const* options_;
+    load_job const* job_ = nullptr;
+    bool in_parts_ = false;
+
+    own_runs runs_;
+    std::vector<piece> own_parts_;
+    std::vector<std::size_t> entries_; // Where each run or part starts in its block.
+    // The job's own reads are in one of these three.
+    std::vector<block_t<stored>> blocks_;
+    std::optional<typename runs_block<stored>::type> runs_block_;
+    std::optional<parts_type> parts_;
+
+    std::vector<typename row_element<Source>::type> rows_;
+    std::size_t rows_used_ = 0;
+};
+
+} // namespace dataparallel::detail
