@@ -112,7 +112,7 @@ void check_kernel(Choose const& choose) {
     auto const written = [&](bool is_plain, std::size_t first, std::size_t size, unsigned wanted) {
         std::vector<Int> out(4 * (size + 16), -7);
         auto const array = [&](unsigned k) { return (wanted >> k & 1U) != 0 ? &out[k * (size + 16)] : nullptr; };
-        dp::detail::slot_arrays<Int> const to{&out[3 * (size + 16)], array(0), array(1), array(2)};
+        dp::detail::slot_arrays<Int> const to{&out[3 * (size + 16)], array(0), array(1), array(2), size + 16};
         auto const write = is_plain ? dp::detail::write_run_plain<Token, Int> : choose(to);
         Token const seen = write({from.data(), size, first, 3, std::span(from).first(first)}, to);
         return std::pair(out, seen);

@@ -74,6 +74,8 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
     bool const is_whole = !planned || (IsStored && !cuts);
     slot_layout layout(batch, options);
     for (std::uint64_t k = 0; k < entries.size; ++k) {
+        // Asking for every start at once overlaps the misses of the cache and of the page tables.
+        if constexpr (IsStored) __builtin_prefetch(tokens_in(sequence(k)).data(), 0, 2);
         if (!planned) {
             layout.measure(std::ranges::size(sequence(k)));
             continue;

@@ -152,7 +152,7 @@ private:
     Into& into_;
     token_view<Int> out_;
     slot_arrays<Int> arrays_{start_of(out_.tokens), start_of(out_.labels), start_of(out_.positions),
-                             start_of(out_.segments)};
+                             start_of(out_.segments), out_.tokens.size()};
     slot_layout layout_;
     run_kernel<Token, Int> kernel_ = fastest_run_kernel<Token>(arrays_);
     Int pad_;

@@ -26,6 +26,7 @@ struct slot_arrays {
     Int* labels;
     Int* positions;
     Int* segments;
+    std::size_t slots;
 
     bool is_pair() const { return labels != nullptr && positions == nullptr && segments == nullptr; }
 };
@@ -76,8 +77,15 @@ struct baseline_tokens {
     }
 };
 
-/// From this many slots on, a run repays a second, unrolled loop, whose end is one more mispredicted branch.
+inline constexpr std::size_t cache_line = 64;
 inline constexpr std::size_t long_run = 512;
+
+/// Two that will be written.
+template <class Int>
+[[gnu::always_inline]] inline void prefetch_lines(Int const* first) {
+    __builtin_prefetch(first, 1);
+    __builtin_prefetch(first + cache_line / sizeof(Int), 1);
+}
 
 /// `IsPair` says that just tokens and labels are wanted, which leaves the loop without branches.
 template <class Isa, bool IsPair, class Token, class Int>
@@ -115,12 +123,19 @@ Token write_run_in_vectors(token_run<Token, Int> const& run, slot_arrays<Int> co
     write(0, steps);
     std::size_t at = lanes - reinterpret_cast<std::uintptr_t>(to.tokens + first) / sizeof(Int) % lanes;
     wide positions = steps + static_cast<Int>(at);
-    if (size >= long_run) {
-        constexpr std::size_t vectors = std::clamp<std::size_t>(64 / sizeof(Token) / lanes, 1, 4);
-        while (at + vectors * lanes < size) {
+    // A long run goes two cache lines at a time, and asks for those that it will read and write later. For a short one,
+    // the end of a second loop would cost more than that gains.
+    if (size >= (IsPair ? long_run / 8 : long_run)) {
+        constexpr std::size_t line = cache_line / sizeof(Int);
+        auto const write_vectors = [&]<std::size_t... K>(std::index_sequence<K...> /*each*/) {
+            (write(at + K * lanes, positions + Int{K * lanes}), ...);
+        };
+        for (; at + 2 * line < size; at += 2 * line, positions += Int{2 * line}) {
             __builtin_prefetch(next.data() + std::min(at, next.size()));
-            DATAPARALLEL_UNROLL(4)
-            for (std::size_t k = 0; k < vectors; ++k, at += lanes, positions += Int{lanes}) write(at, positions);
+            std::size_t const ahead = std::min(first + at + 16 * line, to.slots - 2 * line);
+            prefetch_lines(to.tokens + ahead);
+            if (IsPair || to.labels != nullptr) prefetch_lines(to.labels + ahead);
+            write_vectors(std::make_index_sequence<2 * line / lanes>());
         }
     }
     for (; at + lanes < size; at += lanes, positions += Int{lanes}) write(at, positions);
@@ -181,7 +196,7 @@ run_kernel<Token, Int> fastest_run_kernel(slot_arrays<Int> const& to) {
 /// Sequences of a shuffled corpus are too short for the CPU to notice and fetch ahead by itself.
 template <class Token>
 [[gnu::always_inline]] inline void prefetch_start(std::span<Token const> tokens) {
-    std::size_t const stride = std::min(64 / sizeof(Token), tokens.size() / 8);
+    std::size_t const stride = std::min(cache_line / sizeof(Token), tokens.size() / 8);
     DATAPARALLEL_UNROLL(8)
     for (std::size_t k = 0; k < 8; ++k) __builtin_prefetch(tokens.data() + k * stride);
 }
