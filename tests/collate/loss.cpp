@@ -5,6 +5,7 @@
 #include <dataparallel/mesh/mesh.hpp>
 #include <dataparallel/plan/batch.hpp>
 #include <dataparallel/plan/deal.hpp>
+#include <dataparallel/plan/mean_step.hpp>
 #include <dataparallel/plan/pack.hpp>
 #include <dataparallel/plan/prompts.hpp>
 #include <dataparallel/plan/stats.hpp>
@@ -60,4 +61,19 @@ TEST_CASE("a sample that is truncated to part of its prompt has no targets and n
     CHECK(plan[0].targets() == 0);
     CHECK(dp::loss_weight(plan[0][0], plan[0].targets()) == 0.0);
     CHECK(dp::stats(plan).samples_without_targets == 1);
+}
+
+TEST_CASE("with the mean step as the denominator, a sample or a target weighs the same in every step") {
+    // A step of one long sample, and a step of three short ones.
+    auto const plan =
+        dp::make_plan(std::vector<std::vector<dp::index>>{{0}, {1, 2, 3}}, ints{10, 2, 2, 2}, {.batches_per_step = 1});
+    auto const mean = dp::mean_step(plan);
+    for (auto const step : plan) {
+        CHECK(dp::sample_loss_weight(step[0], mean.samples) == 0.5);
+        CHECK(dp::sample_loss_weight(step[0], mean.samples, {.averaged_over = 4}) == 2.0);
+        CHECK(dp::loss_weight(step[0], mean.targets) == 1.0 / 6);
+    }
+    auto const second = plan | dp::deal({.rank = 1, .ranks = 2});
+    CHECK(dp::sample_loss_weight(second[0][0], mean.samples) == 0.0);
+    CHECK_THROWS_WITH(dp::sample_loss_weight(plan[0][0], -1), says("step_samples is -1"));
 }
