@@ -8,6 +8,7 @@
 #include <dataparallel/core/random.hpp>
 #include <dataparallel/order/blend.hpp>
 #include <dataparallel/order/block_shuffle.hpp>
+#include <dataparallel/order/in_lanes.hpp>
 #include <dataparallel/order/make_order.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/order/shard.hpp>

@@ -4,6 +4,7 @@
 
 #include <dataparallel/dataparallel.hpp>
 #include <dataparallel/testing/check_communicator.hpp>
+#include <dataparallel/testing/check_read_once.hpp>
 #include <dataparallel/testing/check_storage.hpp>
 #include <dataparallel/testing/laws.hpp>
 #include <dataparallel/testing/memory_storage.hpp>

@@ -170,7 +170,7 @@ TEST_CASE("a block shuffle refuses wrong options, and checkpoints of others") {
     CHECK_THROWS_WITH(make({.buffer_blocks = 2}), says("block_size is 0"));
     CHECK_THROWS_WITH(make({.block_size = 2}), says("buffer_blocks is 0"));
     CHECK_THROWS_WITH(make({.block_size = 2, .buffer_blocks = 2, .lanes = 0}), says("lanes is 0"));
-    CHECK_THROWS_WITH(make({.block_size = 2, .buffer_blocks = 2, .lanes = 2}), says("batch_size is not set"));
+    CHECK_THROWS_WITH(make({.block_size = 2, .buffer_blocks = 2, .lanes = dp::no_limit}), says("limit"));
     CHECK_THROWS_WITH(make({.block_size = 2, .buffer_blocks = 2, .lanes = dp::no_limit, .batch_size = 2}),
                       says("limit"));
     CHECK_THROWS_WITH(make({.buffer_blocks = 2, .block_sizes = std::vector{50, 49}}), says("sum to 99"));

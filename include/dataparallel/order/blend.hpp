@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/detail/search.hpp>
+#include <dataparallel/order/detail/blend_lanes.hpp>
 #include <dataparallel/order/detail/blend_order.hpp>
 #include <dataparallel/order/detail/blend_shares.hpp>
 #include <dataparallel/order/detail/weights.hpp>
@@ -57,6 +58,7 @@ struct blend_options {
     dataparallel::exhausted exhausted = dataparallel::exhausted::error;
     blend_unit unit = blend_unit::samples;
     /// Whether each pass over a source is shuffled, which ends any schedule that the source has of its own.
+    /// Sources with lanes are shuffled only within buffers.
     bool shuffle = true;
     /// By ascending position.
     std::vector<weight_change> changes{};
@@ -84,8 +86,11 @@ struct blend_draw {
 class blend_view : public order {
 public:
     /// For the library's own use.
-    blend_view(std::shared_ptr<detail::blend_order const> const& blended, std::vector<index> changes)
-        : order(blended, std::move(changes)), parts_(blended) {}
+    blend_view(std::shared_ptr<detail::blend_order const> const& blended, std::vector<index> const& changes,
+               detail::blend_lanes const& lanes)
+        : order(lanes.applied_to({blended, changes})),
+          parts_(blended),
+          places_(lanes.applied_to({indices(blended->size()).shared_source(), changes})) {}
 
     /// The items of all sources, which every index of this order is below.
     std::uint64_t items() const { return parts_->first_index().back(); }
@@ -100,7 +105,7 @@ public:
 
     blend_draw draw(index position) const {
         auto const [number, item] = origin((*this)[position]);
-        return {number, item, parts_->schedule().at(position).ordinal / parts_->sources()[number].size()};
+        return {number, item, parts_->schedule().at(places_[position]).ordinal / parts_->sources()[number].size()};
     }
 
     /// Joins a column for each source, indexed by its items, into one that is indexed as this order: its `lengths`.
@@ -118,6 +123,8 @@ public:
 
 private:
     std::shared_ptr<detail::blend_order const> parts_;
+    /// Which of the schedule's draws each position holds. Only lanes move them.
+    order places_;
 };
 
 namespace detail {
@@ -158,9 +165,9 @@ inline void check_blend(std::size_t sources, blend_options const& options) {
     }
 }
 
-inline std::vector<index> changes_of(blend_order const& blended, blend_options const& options) {
+inline std::vector<index> changes_of(blend_order const& blended, pass_sequence passes, blend_options const& options) {
     std::vector<index> changes;
-    if (!options.shuffle) changes = blended.changes_of_sources();
+    if (passes != pass_sequence::shuffled) changes = blended.changes_of_sources();
     for (weight_change const& change : options.changes) changes.push_back(change.position);
     return changes;
 }
@@ -169,7 +176,7 @@ inline std::vector<index> changes_of(blend_order const& blended, blend_options c
 
 /// Interleaves sources so that each stays as close to its share as `blend_shares` says, and across changes within a few
 /// draws of the sum of its shares. The time of a look-up does not grow with the position, nor memory with `size`, and
-/// neither a larger `size` nor a later change alters the positions before.
+/// without lanes neither a larger `size` nor a later change alters the positions before.
 inline blend_view blend(std::vector<blend_source> const& sources, blend_options const& options) {
     detail::check_blend(sources.size(), options);
     std::vector<order> items;
@@ -180,7 +187,8 @@ inline blend_view blend(std::vector<blend_source> const& sources, blend_options 
         sizes.push_back(source.items.size());
         first_weights.push_back(source.weight);
     }
-    std::uint64_t const key = detail::digest_of("blend", options.seed, options.epoch);
+    detail::blend_lanes lanes(items, options.shuffle, detail::digest_of("blend", options.seed, options.epoch));
+    for (order& source : items) source = detail::laid_out(source);
     std::uint64_t size = options.size.value_or(detail::max_order_size);
     detail::digest parameters;
     detail::blend_schedule schedule(sources.size());
@@ -196,6 +204,7 @@ inline blend_view blend(std::vector<blend_source> const& sources, blend_options 
             weights = detail::exact_shares(std::move(weights), sizes);
         else
             weights = detail::rounded_shares(std::move(weights));
+        lanes.add_phase(weights);
         parameters.add(start);
         for (std::uint64_t const weight : weights) parameters.add(weight);
         schedule.add_phase(weights, (k < changes.size() ? std::min(size, changes[k].position.value()) : size) - start);
@@ -209,11 +218,11 @@ inline blend_view blend(std::vector<blend_source> const& sources, blend_options 
         }
         size = overdraw.value_or(size);
     }
-    parameters.add(size).add(options.shuffle ? key : 0);
-    auto const blended = std::make_shared<detail::blend_order const>(
-        std::move(items), std::move(schedule), size, options.shuffle ? std::optional(key) : std::nullopt,
-        parameters.value());
-    return {blended, detail::changes_of(*blended, options)};
+    detail::pass_sequence const passes = lanes.passes();
+    parameters.add(size).add(passes != detail::pass_sequence::as_given ? lanes.key() : 0);
+    auto const blended = std::make_shared<detail::blend_order const>(std::move(items), std::move(schedule), size,
+                                                                     passes, lanes.key(), parameters.value());
+    return {blended, detail::changes_of(*blended, passes, options), lanes};
 }
 
 } // namespace dataparallel

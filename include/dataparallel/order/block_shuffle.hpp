@@ -1,9 +1,13 @@
 #pragma once
 
 #include <dataparallel/order/detail/block_layout.hpp>
+#include <dataparallel/order/detail/buffer_shuffle.hpp>
+#include <dataparallel/order/detail/buffered_source.hpp>
+#include <dataparallel/order/detail/lanes.hpp>
 #include <dataparallel/order/order.hpp>
 
 #include <algorithm>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <span>
@@ -27,9 +31,10 @@ struct block_shuffle_options {
     count block_size = 0;
     /// The most blocks in a lane's buffer. It must be set.
     count buffer_blocks = 0;
-    /// Each lane has its own blocks and buffer. With several, `batch` must have this as its `batches_per_step`.
+    /// Each lane has its own blocks and buffer. A plan's `batches_per_step` must be a multiple of it.
     count lanes = 1;
-    /// The positions that a lane gives in its turn, which `batch` must have as its `size`. Several lanes need it.
+    /// If set, lanes give this many positions in turn, and `batch` must have it as its `size` and `lanes` as its
+    /// `batches_per_step`. Other planners ignore it. Leave it out, so that blends, rows and splits keep the lanes.
     count batch_size = 0;
     block_choice choice = block_choice::stratified;
     /// The samples in each block, where blocks differ, as files do.
@@ -38,47 +43,116 @@ struct block_shuffle_options {
 
 namespace detail {
 
-/// Cuts the layout of blocks into lanes, and each lane into buffers, whose samples it permutes.
-class block_shuffle_source final : public buffered_source {
+/// An order's blocks in an epoch's sequence, each as it is.
+class block_source final : public order_source {
 public:
-    block_shuffle_source(order base, block_shuffle_options const& options)
-        : buffered_source(base.size()),
+    block_source(order base, block_shuffle_options const& options)
+        : order_source(base.size()),
           base_(std::move(base)),
-          buffer_blocks_(require_positive(options.buffer_blocks, "block_shuffle: buffer_blocks")),
-          shape_(checked_shape(options)),
           key_(digest_of("block_shuffle", options.seed, options.epoch, size())) {
+        std::uint64_t const buffer_blocks = require_positive(options.buffer_blocks, "block_shuffle: buffer_blocks");
+        std::uint64_t const lanes = require_positive(options.lanes, "block_shuffle: lanes");
         if (options.block_sizes.has_value() == (options.block_size != 0))
             fail<config_error>("block_shuffle: block_size is ", options.block_size, " and block_sizes is ",
                                options.block_sizes ? "set too" : "not set", "; set one of them");
         detail::digest all;
-        all.add(key_).add(options.block_size).add(buffer_blocks_).add(shape_.lanes).add(shape_.run);
-        all.add(static_cast<std::uint64_t>(options.choice));
+        all.add(key_).add(options.block_size).add(buffer_blocks).add(lanes);
+        all.add(lanes == 1 ? 0 : options.batch_size.value()).add(static_cast<std::uint64_t>(options.choice));
         std::vector<index> starts;
         if (options.block_sizes) starts = starts_of(*options.block_sizes);
         for (index const start : starts) all.add(start);
         digest_ = all.value();
         if (size() == 0) return;
 
-        std::uint64_t longest_block = std::min(options.block_size.value(), size());
-        std::uint64_t const blocks = starts.empty() ? ceil_div(size(), longest_block) : starts.size() - 1;
+        longest_block_ = std::min(options.block_size.value(), size());
+        std::uint64_t const blocks = starts.empty() ? ceil_div(size(), longest_block_) : starts.size() - 1;
         for (std::size_t k = 1; k < starts.size(); ++k)
-            longest_block = std::max(longest_block, starts[k] - starts[k - 1]);
-        std::uint64_t const lane_blocks = ceil_div(blocks, shape_.lanes);
-        std::uint64_t const even_buffer = ceil_div(lane_blocks, ceil_div(lane_blocks, buffer_blocks_));
+            longest_block_ = std::max(longest_block_, starts[k] - starts[k - 1]);
+        std::uint64_t const usual_block = starts.empty() ? longest_block_ : ceil_div(size(), blocks);
+        usual_buffer_ = static_cast<std::uint64_t>(std::min<uint128>(uint128{usual_block} * buffer_blocks, size()));
+        std::uint64_t const lane_blocks = ceil_div(blocks, lanes);
+        std::uint64_t const even_buffer = ceil_div(lane_blocks, ceil_div(lane_blocks, buffer_blocks));
         block_sequence sequence(blocks, options.choice == block_choice::stratified ? even_buffer : 1, key_);
-        layout_ = starts.empty() ? block_layout(std::move(sequence), size(), longest_block)
+        blocks_ = starts.empty() ? block_layout(std::move(sequence), size(), longest_block_)
                                  : block_layout(std::move(sequence), std::move(starts));
+    }
+
+    order_source const& base() const { return base_.source(); }
+    block_layout const& blocks() const { return blocks_; }
+    std::uint64_t key() const { return key_; }
+    std::uint64_t longest_block() const { return longest_block_; }
+    std::uint64_t usual_buffer() const { return usual_buffer_; }
+
+    index at(index place) const override { return base().at(blocks_.sample_at(place)); }
+
+    void gather(std::span<index> places) const override {
+        if (places.empty()) return;
+        auto const [lowest, highest] = std::ranges::minmax(places);
+        for (index& place : places) place -= lowest;
+        blocks_.gather({lowest, highest + 1}, places);
+        base().gather(places);
+    }
+
+    void fill(index first, std::span<index> out) const override {
+        while (!out.empty()) {
+            index const slot = blocks_.slot_at(first);
+            auto const part = out.first(std::min<std::uint64_t>(out.size(), blocks_.place_of(slot + 1) - first));
+            base().fill(first + blocks_.shift_of(slot), part);
+            first += part.size();
+            out = out.subspan(part.size());
+        }
+    }
+
+    std::uint64_t index_limit() const override { return base().index_limit(); }
+    std::uint64_t digest() const override { return digest_of(digest_, base().digest()); }
+    bool is_permutation() const override { return base().is_permutation(); }
+
+private:
+    /// Leaves out empty blocks.
+    std::vector<index> starts_of(column const& sizes) const {
+        std::vector<index> starts(sizes.size() + 1);
+        sizes.fill(0, std::span(starts).subspan(1), "block_sizes");
+        std::partial_sum(starts.begin(), starts.end(), starts.begin(),
+                         [](index sum, index more) { return checked_add(sum, more, "the sum of block_sizes"); });
+        if (starts.back() != size())
+            fail<config_error>("block_shuffle: block_sizes sum to ", starts.back(), " but the order has ", size(),
+                               " samples; give sizes that cover it exactly");
+        starts.erase(std::unique(starts.begin(), starts.end()), starts.end());
+        return starts;
+    }
+
+    order base_;
+    std::uint64_t key_;
+    std::uint64_t digest_ = 0;
+    std::uint64_t longest_block_ = 0;
+    std::uint64_t usual_buffer_ = 1;
+    block_layout blocks_;
+};
+
+inline lane_layout layout_of_blocks(std::shared_ptr<block_source const> const& blocks, std::uint64_t lanes) {
+    return {order(blocks), lanes, blocks->usual_buffer(), blocks->key()};
+}
+
+/// One lane, or several with a `batch_size`: cuts each lane into buffers of whole blocks, whose samples it permutes.
+class block_shuffle_source final : public buffered_source {
+public:
+    block_shuffle_source(std::shared_ptr<block_source const> blocks, block_shuffle_options const& options)
+        : buffered_source(blocks->size()),
+          source_(std::move(blocks)),
+          layout_(source_->blocks()),
+          buffer_blocks_(options.buffer_blocks),
+          shape_(checked_shape(options)) {
+        if (size() == 0) return;
         first_lane_ = cut_lane(0);
-        auto const longest_buffer = std::min<uint128>(uint128{buffer_blocks_} * longest_block, lane_start(1));
-        small_ = permutation_family(static_cast<std::uint64_t>(std::min<uint128>(longest_buffer, max_small_size)),
-                                    digest_of(key_, "buffers"));
+        shuffle_ = {std::min<uint128>(uint128{buffer_blocks_} * source_->longest_block(), lane_start(1)),
+                    source_->key()};
     }
 
     index at(index position) const override {
         piece const in = piece_at(position);
         index offset = 0;
-        permute(in, {&offset, 1});
-        return base_.source().at(layout_.sample_at(in.buffer.first + offset));
+        shuffle_.fill(in.buffer, in.draw, {&offset, 1});
+        return source_->base().at(layout_.sample_at(in.buffer.first + offset));
     }
 
     void gather(std::span<index> positions) const override {
@@ -90,9 +164,9 @@ public:
         for (std::size_t done = 0; done < out.size();) {
             piece const in = piece_at(first + done);
             auto const part = out.subspan(done, std::min({in.positions, out.size() - done, most_at_once}));
-            permute(in, part);
+            shuffle_.fill(in.buffer, in.draw, part);
             layout_.gather(in.buffer, part);
-            base_.source().gather(part);
+            source_->base().gather(part);
             done += part.size();
         }
     }
@@ -111,12 +185,12 @@ public:
             index const end = std::min(buffer.end, layout_.place_of(slot + 1));
             interval const block{buffer.first + layout_.shift_of(slot), end + layout_.shift_of(slot)};
             buffer.first = end;
-            if (base_.source().is_identity()) {
+            if (source_->base().is_identity()) {
                 runs.push_back(block);
                 continue;
             }
             samples.resize(block.size());
-            base_.source().fill(block.first, samples);
+            source_->base().fill(block.first, samples);
             for (index const sample : samples) {
                 if (runs.empty() || runs.back().end != sample) runs.push_back({sample, sample});
                 ++runs.back().end;
@@ -124,14 +198,16 @@ public:
         }
     }
 
-    std::uint64_t index_limit() const override { return base_.source().index_limit(); }
-    std::uint64_t digest() const override { return digest_of(digest_, base_.source().digest()); }
-    bool is_permutation() const override { return base_.source().is_permutation(); }
+    std::uint64_t index_limit() const override { return source_->base().index_limit(); }
+    std::uint64_t digest() const override { return source_->digest(); }
+    bool is_permutation() const override { return source_->base().is_permutation(); }
     lane_shape lanes() const override { return shape_; }
 
-private:
-    static constexpr std::uint64_t max_small_size = permutation::max_table_size;
+    std::shared_ptr<lane_layout const> layout() const override {
+        return shape_.lanes == 1 ? nullptr : std::make_shared<lane_layout>(layout_of_blocks(source_, shape_.lanes));
+    }
 
+private:
     /// From some position on, `positions` consecutive ones take the buffer's consecutive draws from `draw` on.
     struct piece {
         interval buffer;
@@ -148,34 +224,16 @@ private:
     };
 
     static lane_shape checked_shape(block_shuffle_options const& options) {
-        if (require_positive(options.lanes, "block_shuffle: lanes") == 1) return {};
-        if (options.batch_size == 0)
-            fail<config_error>("block_shuffle: lanes is ", options.lanes,
-                               " but batch_size is not set; set it to the size that batch gets");
+        if (options.lanes == 1) return {};
         if (uint128{options.lanes.value()} * options.batch_size.value() > max_order_size)
             fail<config_error>("block_shuffle: ", options.lanes, " lanes times a batch_size of ", options.batch_size,
                                " are past the limit of ", max_order_size);
-        return {options.lanes, options.batch_size};
-    }
-
-    /// Leaves out empty blocks.
-    std::vector<index> starts_of(column const& sizes) const {
-        std::vector<index> starts(sizes.size() + 1);
-        sizes.fill(0, std::span(starts).subspan(1), "block_sizes");
-        std::partial_sum(starts.begin(), starts.end(), starts.begin(),
-                         [](index sum, index more) { return checked_add(sum, more, "the sum of block_sizes"); });
-        if (starts.back() != size())
-            fail<config_error>("block_shuffle: block_sizes sum to ", starts.back(), " but the order has ", size(),
-                               " samples; give sizes that cover it exactly");
-        starts.erase(std::unique(starts.begin(), starts.end()), starts.end());
-        return starts;
+        return {options.lanes, options.batch_size, true};
     }
 
     /// Each lane takes as much of the layout as it has positions, so two lanes may share a block, each its own part.
     index lane_start(std::uint64_t lane) const {
-        if (shape_.lanes == 1) return lane * size();
-        std::uint64_t const step = shape_.lanes * shape_.run;
-        return size() / step * shape_.run * lane + std::min(size() % step, lane * shape_.run);
+        return shape_.lanes == 1 ? lane * size() : positions_before(shape_, lane, size());
     }
 
     piece piece_at(index position) const {
@@ -208,37 +266,12 @@ private:
         return {buffer, place - buffer.first, buffer.end - place};
     }
 
-    /// Writes the offsets in the buffer that the piece's first draws yield.
-    void permute(piece const& in, std::span<index> out) const {
-        std::uint64_t const key = digest_of(key_, in.buffer.first);
-        std::uint64_t const samples = in.buffer.size();
-        index draw = in.draw;
-        if (samples > max_small_size) {
-            permutation const large(samples, key);
-            if (out.size() == 1)
-                out[0] = large(draw);
-            else
-                large.fill(draw, out);
-            return;
-        }
-        random_stream random(key);
-        auto const member = small_.draw(random);
-        for (index& offset : out) {
-            index value = draw++;
-            do value = small_(member, value); // Walking on past values outside leaves a permutation of those inside.
-            while (value >= samples);
-            offset = value;
-        }
-    }
-
-    order base_;
+    std::shared_ptr<block_source const> source_;
+    block_layout const& layout_;
     std::uint64_t buffer_blocks_;
     lane_shape shape_;
-    std::uint64_t key_;
-    std::uint64_t digest_ = 0;
-    block_layout layout_;
     lane_cut first_lane_;
-    permutation_family small_;
+    buffer_shuffle shuffle_;
 };
 
 } // namespace detail
@@ -246,8 +279,12 @@ private:
 /// `order | block_shuffle(...)`: CorgiPile's two levels. Blocks of consecutive positions come in a random sequence, and
 /// the samples of a few blocks at a time are shuffled together. It is a permutation with random access.
 inline auto block_shuffle(block_shuffle_options const& options) {
-    return detail::pipe_from_order(
-        [options](order const& base) { return detail::order_of<detail::block_shuffle_source>(base.kept(), options); });
+    return detail::pipe_from_order([options](order const& base) {
+        auto const blocks = std::make_shared<detail::block_source const>(detail::laid_out(base).kept(), options);
+        if (options.lanes > 1 && options.batch_size == 0)
+            return detail::laned(detail::layout_of_blocks(blocks, options.lanes));
+        return detail::order_of<detail::block_shuffle_source>(blocks, options);
+    });
 }
 
 } // namespace dataparallel

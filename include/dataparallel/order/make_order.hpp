@@ -1,10 +1,12 @@
 #pragma once
 
+#include <dataparallel/order/detail/lanes.hpp>
 #include <dataparallel/order/detail/phases.hpp>
 #include <dataparallel/order/order.hpp>
 
 #include <algorithm>
 #include <concepts>
+#include <memory>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -74,10 +76,18 @@ order make_order(count size, IndexAt index_at, make_order_options const& options
 
 /// `order | make_adaptor(adapt)`: the order, or the range of integers, that `adapt(order)` returns. Checkpoints cover
 /// both orders. Where a blend's weights change, `adapt` gets the positions from each change to the next apart.
+/// Of an order with lanes it gets the samples block by block, and the result has the same lanes.
 template <std::invocable<order const&> Adapt>
 auto make_adaptor(Adapt adapt) {
     return detail::pipe_from_order([adapt = std::move(adapt)](order const& base) {
-        return detail::join_phases(base.kept(), [&](order const& part) { return order(adapt(part)).kept(); });
+        auto layout = detail::layout_of(base);
+        order const adapted = detail::join_phases(detail::laid_out(base).kept(), [&](order const& part) {
+            order const made = order(adapt(part)).kept();
+            auto const own = made.source().layout();
+            if (own) layout = own;
+            return own ? own->samples : made;
+        });
+        return layout ? detail::laned(layout->with(adapted)) : adapted;
     });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/order/detail/lanes.hpp>
 #include <dataparallel/order/detail/permutation.hpp>
 #include <dataparallel/order/order.hpp>
 
@@ -45,6 +46,7 @@ private:
 /// It ends a blend's schedule.
 inline auto shuffle(shuffle_options const& options = {}) {
     return detail::pipe_from_order([options](order const& base) {
+        detail::refuse_lanes(base, "shuffle");
         std::uint64_t const key = detail::digest_of("shuffle", options.seed, options.epoch, base.size());
         return detail::order_of<detail::shuffle_source>(base.kept(), key);
     });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/detail/arithmetic.hpp>
+#include <dataparallel/order/detail/lanes.hpp>
 #include <dataparallel/order/detail/phases.hpp>
 #include <dataparallel/order/detail/weights.hpp>
 #include <dataparallel/order/order.hpp>
@@ -24,9 +25,10 @@ struct splits {
 
 /// `order | split(...)`: three consecutive parts of the order, cut at the positions nearest to their shares.
 /// Shuffle before it with a fixed seed and epoch, or samples change sides between epochs.
+/// Of an order with lanes it takes consecutive blocks, and each part keeps the lanes.
 inline auto split(split_options const& options) {
     return detail::pipe_from_order([options](order const& given) {
-        order const whole = given.kept();
+        order const whole = detail::laid_out(given).kept();
         auto const weights =
             detail::scale_weights(std::array{options.train, options.validation, options.test}, 56, "split");
         if (weights[0] == 0)
@@ -41,7 +43,7 @@ inline auto split(split_options const& options) {
             if (weight != 0 && first == end && !whole.empty())
                 detail::fail<config_error>("split: ", name, " would get none of the ", whole.size(),
                                            " samples; raise its weight, or set it to 0");
-            return detail::slice_with_schedule(whole, first, end - first);
+            return detail::with_lanes_of(given, detail::slice_with_schedule(whole, first, end - first));
         };
         return splits{next_part(weights[0], "train"), next_part(weights[1], "validation"),
                       next_part(weights[2], "test")};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/order/detail/lanes.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/order/shuffle.hpp>
 
@@ -57,6 +58,7 @@ private:
 /// sample. As there, only the low 32 bits of seed + epoch count.
 inline auto torch_shuffle(shuffle_options const& options = {}) {
     return detail::pipe_from_order([options](order const& base) {
+        detail::refuse_lanes(base, "torch_shuffle");
         auto const seed = static_cast<std::uint32_t>(options.seed + options.epoch);
         return detail::order_of<detail::torch_shuffle_source>(base.kept(), seed);
     });

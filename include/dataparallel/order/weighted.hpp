@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/random.hpp>
+#include <dataparallel/order/detail/lanes.hpp>
 #include <dataparallel/order/detail/weighted_draws.hpp>
 #include <dataparallel/order/order.hpp>
 
@@ -75,6 +76,7 @@ inline std::vector<std::uint64_t> weights_by_position(order const& base, compact
 }
 
 inline order draw_weighted(order const& base, compact_weights const& by_sample, weighted_options const& options) {
+    refuse_lanes(base, "weighted");
     check_weighted_limit(base.size());
     if (base.empty() && options.size.value_or(0) == 0) return base.kept();
     std::vector<std::uint64_t> weights = weights_by_position(base, by_sample);

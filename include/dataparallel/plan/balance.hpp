@@ -88,26 +88,30 @@ private:
         result->first_batch = state.extent(first_step).first_batch;
         result->batch_at.resize(state.extent(first_step + steps).first_batch - result->first_batch);
 
-        std::vector<uint128> by_cost; // Each batch's cost above its number.
-        by_cost.reserve(result->batch_at.size());
+        // Each batch's cost above its number, by lane, since a batch must keep to the slots of its lane.
+        std::vector<std::vector<uint128>> by_cost(std::min<std::uint64_t>(state.lanes, result->batch_at.size()));
+        for (std::vector<uint128>& lane : by_cost) lane.reserve(result->batch_at.size() / by_cost.size() + 1);
         digest contents;
         for (std::uint32_t k = 0; k < result->batch_at.size(); ++k) {
             batch_location where = state.list->locate(result->first_batch + k);
             if (where.owner && (result->owners.empty() || result->owners.back() != where.owner))
                 result->owners.push_back(where.owner);
             batch_view const batch(state.context, false, [&] { return std::move(where); });
-            by_cost.push_back(uint128{cost_(batch).value()} << 32 | k);
+            by_cost[k % by_cost.size()].push_back(uint128{cost_(batch).value()} << 32 | k);
             contents.add(batch[0]);
         }
-        std::ranges::sort(by_cost);
+        for (std::vector<uint128>& lane : by_cost) std::ranges::sort(lane);
 
         // Steps take runs of the sorted batches in a shuffled sequence. A short last step takes as long as a full one,
         // so it gets the cheapest.
-        auto next = by_cost.begin();
+        std::vector<std::size_t> taken(by_cost.size());
         auto const serve = [&](std::uint64_t step) {
             step_extent const extent = state.extent(first_step + step);
-            for (std::uint64_t k = 0; k < extent.batches; ++k)
-                result->batch_at[extent.first_batch - result->first_batch + k] = static_cast<std::uint32_t>(*next++);
+            std::uint64_t const first = extent.first_batch - result->first_batch;
+            for (std::uint64_t k = first; k < first + extent.batches; ++k) {
+                std::size_t const lane = k % by_cost.size();
+                result->batch_at[k] = static_cast<std::uint32_t>(by_cost[lane][taken[lane]++]);
+            }
         };
         step_extent const last = state.extent(first_step + steps - 1);
         std::uint64_t const full_steps = last.batches < last.width ? steps - 1 : steps;
@@ -130,7 +134,7 @@ private:
 } // namespace detail
 
 /// `plan | balance(...)`: the same batches, regrouped so that those of a step cost about the same and ranks finish
-/// together. It depends on `batches_per_step`, never on the ranks.
+/// together. It depends on `batches_per_step`, never on the ranks. A batch stays in its lane.
 inline auto balance(balance_options options = {}) {
     return detail::plan_adaptor([options = std::move(options)](plan const& input) {
         detail::require_rearrangeable(input, "balance");

@@ -56,8 +56,9 @@ private:
 };
 
 inline plan plan_fixed(order const& given, std::optional<column> const& lengths, batch_options const& options) {
-    order const samples = given.kept();
     std::uint64_t const size = require_positive(options.size, "batch: size");
+    auto const layout = layout_of(given);
+    order const samples = layout ? laned(*layout, size) : given.kept();
     lane_shape const shape = samples.source().lanes();
     column const kept = lengths.value_or(column()).owned("lengths");
     if (lengths) require_entries(samples.source(), kept, "lengths");
@@ -72,12 +73,13 @@ inline plan plan_fixed(order const& given, std::optional<column> const& lengths,
     state.index_limit = lengths ? kept.size() : no_limit.value();
     state.set_steps(options.batches_per_step, options.tail, "batch");
     std::uint64_t const width = state.stages.back().width;
-    if (shape.lanes > 1 && (size != shape.run || width != shape.lanes))
+    if (layout) state.set_lanes(layout, "batch");
+    if (shape.is_fixed && (size != shape.run || width != shape.lanes))
         fail<config_error>("batch: size is ", size, " and batches_per_step is ", width, ", but the order has runs of ",
                            shape.run, " in ", shape.lanes,
                            " lanes; make them equal, or ranks read each other's blocks");
     for (index const change : samples.changes()) state.changes.push_back({change / size, change % size});
-    if (!samples.changes().empty())
+    if (!layout && !samples.changes().empty())
         state.in_1_0 = std::make_shared<plan_in_1_0>([before = order(samples.shared_source()),
                                                       known = lengths ? std::optional(kept) : std::nullopt,
                                                       options] { return plan_fixed(before, known, options); });

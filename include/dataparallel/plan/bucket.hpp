@@ -29,6 +29,7 @@ struct bucket_options {
     count min_length = 0;
     count max_length = no_limit;
     /// Plan this many consecutive positions at a time. The plan then keeps the order and the lengths.
+    /// With lanes it always does, and plans a buffer at a time unless this is set.
     count window = no_limit;
     /// A key for each sample; no batch mixes keys.
     std::optional<column> groups{};

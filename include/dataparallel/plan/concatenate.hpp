@@ -1,9 +1,12 @@
 #pragma once
 
+#include <dataparallel/order/detail/lanes.hpp>
 #include <dataparallel/order/order.hpp>
+#include <dataparallel/order/shuffle.hpp>
 #include <dataparallel/order/tail.hpp>
 #include <dataparallel/plan/batch_view.hpp>
 #include <dataparallel/plan/detail/document_starts.hpp>
+#include <dataparallel/plan/detail/slot_batches.hpp>
 
 #include <algorithm>
 #include <memory>
@@ -20,6 +23,9 @@ struct concatenate_options {
     count overlap = 1;
     /// `drop` leaves out a short last row.
     dataparallel::tail tail = dataparallel::tail::keep;
+    /// How often the documents are laid end to end, each time in another sequence. So a source that a blend draws
+    /// several times over gives other rows each time.
+    count passes = 1;
 };
 
 namespace detail {
@@ -54,8 +60,7 @@ public:
         return starts_.tokens() - (size() == 0 ? 0 : (size() - 1) * length_ + tokens_in(size() - 1));
     }
 
-    std::vector<piece> pieces(index row) const {
-        std::vector<piece> found;
+    void pieces(index row, std::vector<piece>& found) const {
         std::uint64_t next = row * length_;
         std::uint64_t const end = next + tokens_in(row);
         for (index position = starts_.position_of(next); next < end; ++position) {
@@ -64,7 +69,6 @@ public:
             found.push_back({documents_[position], next - starts_[position], std::min(after, end) - next});
             next += found.back().length;
         }
-        return found;
     }
 
     static std::uint64_t rows_of(std::uint64_t tokens, concatenate_options const& options) {
@@ -80,19 +84,56 @@ private:
     std::uint64_t overlap_;
 };
 
+/// The documents `passes` times. Later passes are shuffled or, to keep the blocks of lanes, start at random places.
+inline order repeated(order const& documents, std::uint64_t passes, bool keeps_blocks) {
+    if (passes == 1 || documents.empty()) return documents;
+    std::uint64_t const key = key_of_order(documents);
+    std::vector<order> parts{documents};
+    for (std::uint64_t pass = 1; pass < passes; ++pass) {
+        if (keeps_blocks) {
+            index const start = digest_of(key, pass) % documents.size();
+            parts.push_back(slice(documents, start, documents.size() - start));
+            parts.push_back(slice(documents, 0, start));
+        } else {
+            parts.push_back(documents | shuffle({.seed = key, .epoch = pass}));
+        }
+    }
+    std::vector<index> starts{0};
+    for (order const& part : parts) starts.push_back(starts.back() + part.size());
+    return order_of<joined_source>(std::move(parts), std::move(starts), documents);
+}
+
+/// The row numbers, in the lanes of `documents` if it has any. A buffer of rows has the tokens of one of documents.
+inline order row_numbers(std::shared_ptr<row_source const> const& rows, order const& documents, std::uint64_t passes) {
+    order numbers(rows, rows->changes());
+    auto const layout = layout_of(documents);
+    if (!layout) return numbers;
+    lane_layout of_rows = layout->with(numbers);
+    uint128 const buffer = uint128{std::min(layout->buffer, documents.size())} * numbers.size();
+    of_rows.buffer = static_cast<std::uint64_t>(buffer / std::max<std::uint64_t>(1, documents.size() * passes)) + 1;
+    return laned(of_rows);
+}
+
 } // namespace detail
 
 /// Rows of tokens, cut from documents laid end to end. As an order it is the row numbers, to shuffle, blend or batch.
 class token_rows : public order {
 public:
     /// For the library's own use.
-    explicit token_rows(std::shared_ptr<detail::row_source const> const& rows)
-        : order(rows, rows->changes()), rows_(rows) {}
+    token_rows(order numbers, std::shared_ptr<detail::row_source const> rows)
+        : order(std::move(numbers)), rows_(std::move(rows)) {}
 
     /// The stretches of documents that make up a row, in sequence.
     std::vector<piece> pieces(index row) const {
+        std::vector<piece> found;
+        pieces(row, found);
+        return found;
+    }
+
+    /// Appends them to `found`.
+    void pieces(index row, std::vector<piece>& found) const {
         detail::check_positions(row, 1, size(), "a list of rows");
-        return rows_->pieces(row);
+        rows_->pieces(row, found);
     }
 
     /// The tokens in each row, overlap included.
@@ -109,16 +150,26 @@ private:
 
 /// `documents | concatenate(lengths, ...)`: the rows of the documents in the order's sequence. They hold the order, and
 /// 8 bytes for each document, which are mapped if the lengths come from `cached_lengths`.
+/// Documents with lanes lie block by block, and the rows come in the same lanes, shuffled within buffers.
 inline auto concatenate(column lengths, concatenate_options const& options) {
-    return detail::pipe_from_order([lengths = std::move(lengths), options](order const& documents) {
+    return detail::pipe_from_order([lengths = std::move(lengths), options](order const& given) {
         constexpr std::uint64_t max_documents = 0xffffffff;
+        constexpr std::uint64_t max_passes = 4096;
         detail::require_positive(options.length, "concatenate: length");
         detail::checked_add(options.length, options.overlap, "concatenate: length + overlap");
         if (options.tail == tail::pad)
             detail::fail<config_error>("concatenate: tail::pad is for shard; use tail::keep or tail::drop");
-        if (documents.size() > max_documents)
-            detail::fail<config_error>("concatenate: ", documents.size(), " documents are past the limit of ",
-                                       max_documents, "; blend several sources");
+        std::uint64_t const passes = options.passes;
+        if (passes == 0 || passes > max_passes)
+            detail::fail<config_error>("concatenate: passes is ", passes, "; set it from 1 to ", max_passes);
+        if (passes > 1 && !given.changes().empty())
+            detail::fail<config_error>("concatenate: passes is ", passes, " but the documents' weights change; ",
+                                       "make the blend longer instead");
+        if (given.size() > max_documents / passes)
+            detail::fail<config_error>("concatenate: ", given.size(), " documents are past the limit of ",
+                                       max_documents / passes, "; blend several sources");
+        order const documents =
+            detail::repeated(detail::laid_out(given).kept(), passes, detail::layout_of(given) != nullptr);
         auto const seed = [&](std::uint64_t tokens) {
             std::uint64_t const rows = detail::row_source::rows_of(tokens, options);
             return detail::digest().add("rows").add(options.length).add(options.overlap).add(rows);
@@ -126,7 +177,8 @@ inline auto concatenate(column lengths, concatenate_options const& options) {
         auto const tables = detail::plan_tables(lengths).with(options.length, options.overlap,
                                                               static_cast<std::uint64_t>(options.tail));
         detail::document_starts starts(documents, lengths, tables, seed);
-        return token_rows(std::make_shared<detail::row_source>(documents.kept(), std::move(starts), options));
+        auto const rows = std::make_shared<detail::row_source const>(documents, std::move(starts), options);
+        return token_rows(detail::row_numbers(rows, given, passes), rows);
     });
 }
 

@@ -20,6 +20,7 @@ struct make_planner_options {
     /// `drop` leaves out a last step that lacks a batch.
     dataparallel::tail tail = dataparallel::tail::keep;
     /// Plan this many consecutive positions at a time. The plan then keeps the order, the lengths and the function.
+    /// With lanes it always does, and plans a buffer at a time unless this is set.
     count window = no_limit;
     /// What a batch with lengths costs.
     batch_layout layout = batch_layout::padded;
@@ -77,7 +78,7 @@ plan plan_with(order const& samples, std::optional<column> const& lengths, Batch
         if (state.max_tokens != 0) require_budget(*batches, state.context, state.max_tokens);
         return batches;
     };
-    return plan_by_window(samples, state, options, "make_planner", planner, /*is_in_1_0=*/false);
+    return plan_by_window(samples, state, options, "make_planner", planner, /*is_ours=*/false);
 }
 
 } // namespace detail

@@ -97,9 +97,6 @@ void for_each_batch(plan const& input, Visit const& visit) {
 inline void require_rearrangeable(plan const& input, std::string_view who) {
     if (input.start() != 0 || !input.state().skipped.empty())
         fail<config_error>(who, ": the plan is already resumed or has skipped steps; put ", who, " before those");
-    if (input.state().lanes > 1)
-        fail<config_error>(who, ": the order has ", input.state().lanes,
-                           " lanes, whose batches must keep their slots; use one lane");
 }
 
 } // namespace detail

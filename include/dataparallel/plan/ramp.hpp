@@ -29,6 +29,10 @@ inline auto ramp(ramp_options const& options) {
         std::uint64_t const start = detail::require_positive(options.start, "ramp: start");
         std::uint64_t const increment = std::min(full, detail::require_positive(options.increment, "ramp: increment"));
         std::uint64_t const every = detail::require_positive(options.every, "ramp: every");
+        if (start % state.lanes != 0 || increment % state.lanes != 0)
+            detail::fail<config_error>("ramp: start is ", start, " and increment is ", increment,
+                                       ", but the order has ", state.lanes,
+                                       " lanes; make both multiples of them, or ranks read each other's blocks");
         if (state.balanced || state.ramped)
             detail::fail<config_error>("ramp: the plan is already balanced or ramped; put one ramp before balance");
         std::string_view const option = state.step_tokens != 0 ? "tokens" : "batches_per_step";

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/order/detail/lanes.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/plan/plan.hpp>
 
@@ -125,13 +126,44 @@ inline std::map<index, std::uint64_t> copies_of_split_samples(plan const& rest, 
     return copies;
 }
 
+/// The places of a layout that hold the samples in `left`. Of a sample's copies it takes the latest.
+inline order remaining_places(order const& places, std::vector<index> left) {
+    std::ranges::sort(left);
+    std::vector<std::uint32_t> taken(left.size()); // By the first entry of each sample.
+    std::vector<index> samples(left.size());
+    std::size_t unfilled = samples.size();
+    std::span<index const> ahead = places.changes();
+    std::vector<index> changes;
+    for_each_block(places.size(), [&](index from_end, std::span<index> block) {
+        index const first = places.size() - from_end - block.size();
+        places.source().fill(first, block);
+        for (std::size_t k = block.size(); k-- != 0;) {
+            auto const copies = std::ranges::equal_range(left, block[k]);
+            auto const entry = static_cast<std::size_t>(copies.begin() - left.begin());
+            if (!copies.empty() && taken[entry] < copies.size()) {
+                ++taken[entry];
+                samples[--unfilled] = block[k];
+            }
+            if (ahead.empty() || ahead.back() != first + k) continue;
+            changes.push_back(unfilled);
+            ahead = ahead.first(ahead.size() - 1);
+        }
+    });
+    return {std::make_shared<listed_source>(column(std::move(samples))), std::move(changes)};
+}
+
 } // namespace detail
 
 /// The samples of a resumed plan's steps and of its dropped tail, in the plan's sequence. Plan anew from them to change
 /// the batching in mid-epoch. It takes constant memory for a `batch` plan, and 8 bytes a sample otherwise.
+/// Lanes are kept, and with them the sequence of the blocks rather than that of the batches.
 [[nodiscard]] inline order remaining(plan const& rest, remaining_options const& options = {}) {
     detail::plan_state const& state = rest.state();
-    if (state.context.runs_of && !state.balanced) return detail::remaining_runs(rest, order(state.context.runs_of));
+    if (state.lost_layout)
+        detail::fail<config_error>("remaining: a stored plan does not know the blocks of its ", state.lanes,
+                                   " lanes; make the plan again, which takes the same checkpoint");
+    if (state.context.runs_of && !state.balanced && !state.layout)
+        return detail::remaining_runs(rest, order(state.context.runs_of));
     std::map<index, std::uint64_t> copies;
     if (state.list->lost().split_samples != 0) copies = detail::copies_of_split_samples(rest, options.partly_done);
     std::vector<index> samples;
@@ -150,6 +182,8 @@ inline std::map<index, std::uint64_t> copies_of_split_samples(plan const& rest, 
             }
         }
     });
+    if (state.layout)
+        return detail::laned(state.layout->with(detail::remaining_places(state.layout->samples, std::move(samples))));
     auto const left = std::make_shared<detail::listed_source>(column(std::move(samples)));
     return {left, std::move(changes)};
 }

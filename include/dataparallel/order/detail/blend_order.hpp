@@ -7,28 +7,35 @@
 #include <algorithm>
 #include <memory>
 #include <numeric>
-#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
 namespace dataparallel::detail {
 
+/// How the passes of a blend read its sources.
+enum class pass_sequence {
+    as_given,
+    /// Each pass but the first starts at a random position. Lanes run several passes at once, and would otherwise meet
+    /// the copies of a sample in the same steps.
+    rotated,
+    shuffled
+};
+
 /// Turns a schedule's draws into indices, which number the positions of all sources end to end.
 class blend_order final : public order_source {
 public:
-    /// Without a `shuffle_key`, each source is read in its own sequence.
-    blend_order(std::vector<order> sources, blend_schedule schedule, std::uint64_t size,
-                std::optional<std::uint64_t> shuffle_key, std::uint64_t parameters)
+    blend_order(std::vector<order> sources, blend_schedule schedule, std::uint64_t size, pass_sequence passes,
+                std::uint64_t key, std::uint64_t parameters)
         : order_source(size),
           sources_(std::move(sources)),
           schedule_(std::move(schedule)),
-          shuffle_key_(shuffle_key),
+          passes_(passes),
+          key_(key),
           parameters_(parameters) {
         for (order const& items : sources_) {
-            bool const is_small = shuffle_key && items.size() <= permutation::max_table_size;
-            small_shuffles_.emplace_back(is_small ? items.size() : 0,
-                                         digest_of(shuffle_key.value_or(0), small_shuffles_.size()));
+            bool const is_small = passes == pass_sequence::shuffled && items.size() <= permutation::max_table_size;
+            small_shuffles_.emplace_back(is_small ? items.size() : 0, digest_of(key, small_shuffles_.size()));
             first_index_.push_back(
                 checked_add(first_index_.back(), items.size(), "blend: the sum of the sources' sizes"));
         }
@@ -65,12 +72,12 @@ public:
     }
 
     void fill(index first, std::span<index> out) const override {
-        if (!shuffle_key_) {
+        if (passes_ != pass_sequence::shuffled) {
             schedule_.for_each(first, out.size(),
-                               [firsts = first_index_.data(), next = out.data()](source_draw drawn) mutable {
+                               [this, firsts = first_index_.data(), next = out.data()](source_draw drawn) mutable {
                                    std::uint64_t const items = firsts[drawn.source + 1] - firsts[drawn.source];
                                    if (drawn.ordinal >= items) [[unlikely]]
-                                       drawn.ordinal %= items;
+                                       drawn.ordinal = unshuffled_place(drawn, items);
                                    *next++ = firsts[drawn.source] + drawn.ordinal;
                                });
             return;
@@ -94,7 +101,7 @@ private:
 
     /// The places of a source that one pass draws, from its `first` draw on.
     void shuffled_places(std::uint64_t source, std::uint64_t pass, index first, std::span<index> out) const {
-        std::uint64_t const key = digest_of(shuffle_key_.value_or(0), source, pass);
+        std::uint64_t const key = digest_of(key_, source, pass);
         if (permutation_family const& family = small_shuffles_[source]; family.size() != 0) {
             random_stream random(key);
             permutation_family::member const shuffle = family.draw(random);
@@ -104,11 +111,21 @@ private:
         }
     }
 
+    /// A source with a schedule of its own is never rotated.
+    index unshuffled_place(source_draw drawn, std::uint64_t items) const {
+        if (passes_ == pass_sequence::as_given || !sources_[drawn.source].changes().empty())
+            return drawn.ordinal % items;
+        return (drawn.ordinal + digest_of(key_, drawn.source, drawn.ordinal / items) % items) % items;
+    }
+
     index index_of(source_draw const& drawn) const {
         std::uint64_t const items = size_of(drawn.source);
         std::uint64_t const pass = drawn.ordinal < items ? 0 : drawn.ordinal / items;
         index place = drawn.ordinal - pass * items;
-        if (shuffle_key_) shuffled_places(drawn.source, pass, place, {&place, 1});
+        if (passes_ == pass_sequence::shuffled)
+            shuffled_places(drawn.source, pass, place, {&place, 1});
+        else if (pass != 0)
+            place = unshuffled_place(drawn, items);
         return first_index_[drawn.source] + place;
     }
 
@@ -138,7 +155,8 @@ private:
 
     std::vector<order> sources_;
     blend_schedule schedule_;
-    std::optional<std::uint64_t> shuffle_key_;
+    pass_sequence passes_;
+    std::uint64_t key_;
     std::uint64_t parameters_;
     std::vector<index> first_index_{0};
     /// By source; empty for one that is too large to need a table.

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <dataparallel/core/detail/search.hpp>
-#include <dataparallel/order/detail/buffered_source.hpp>
 #include <dataparallel/order/detail/permutation_family.hpp>
+#include <dataparallel/order/detail/source.hpp>
 
 #include <algorithm>
 #include <array>

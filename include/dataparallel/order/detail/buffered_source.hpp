@@ -7,15 +7,6 @@
 
 namespace dataparallel::detail {
 
-/// The numbers [first, end).
-struct interval {
-    index first = 0;
-    index end = 0;
-
-    std::uint64_t size() const { return end - first; }
-    friend bool operator==(interval const&, interval const&) = default;
-};
-
 /// An order that draws from one buffer of blocks at a time in each lane, and can say which.
 class buffered_source : public order_source {
 public:

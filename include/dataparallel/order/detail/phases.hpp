@@ -4,7 +4,6 @@
 
 #include <dataparallel/core/detail/arithmetic.hpp>
 #include <dataparallel/core/detail/search.hpp>
-#include <dataparallel/order/detail/buffered_source.hpp>
 #include <dataparallel/order/order.hpp>
 
 #include <algorithm>
@@ -64,8 +63,6 @@ public:
         for (order const& part : parts_) limit = std::max(limit, part.source().index_limit());
         return limit;
     }
-
-    lane_shape lanes() const override { return parts_.front().source().lanes(); }
 
 private:
     std::vector<order> parts_;

@@ -18,12 +18,24 @@ namespace dataparallel::detail {
 /// Positions must fit an iterator's difference.
 inline constexpr std::uint64_t max_order_size = std::numeric_limits<std::int64_t>::max();
 
+/// The numbers [first, end).
+struct interval {
+    index first = 0;
+    index end = 0;
+
+    std::uint64_t size() const { return end - first; }
+    friend bool operator==(interval const&, interval const&) = default;
+};
+
 /// An order that interleaves `lanes` lanes, `run` positions at a time. Planners check their options against it.
 struct lane_shape {
     std::uint64_t lanes = 1;
     std::uint64_t run = 0;
+    /// Whether the user chose `run`, so that `batch` must match it.
+    bool is_fixed = false;
 };
 
+struct lane_layout;
 class buffered_source;
 
 /// What an `order` refers to. It is immutable, any thread may call it, and callers keep positions below `size`.
@@ -65,6 +77,9 @@ public:
     virtual std::uint64_t index_limit() const { return is_permutation() ? size() : no_limit.value(); }
 
     virtual lane_shape lanes() const { return {}; }
+
+    /// Null unless it has several lanes.
+    virtual std::shared_ptr<lane_layout const> layout() const { return nullptr; }
 
     /// Null unless the order draws from a few blocks at a time, which a loader then reads whole.
     virtual buffered_source const* buffered() const { return nullptr; }

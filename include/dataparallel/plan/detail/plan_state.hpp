@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/order/detail/lanes.hpp>
 #include <dataparallel/order/tail.hpp>
 #include <dataparallel/plan/detail/batch_list.hpp>
 #include <dataparallel/plan/detail/batch_positions.hpp>
@@ -53,7 +54,12 @@ struct plan_state {
     std::uint64_t max_tokens = 0;
     /// The budget of a step, if `steps` cut them by tokens; 0 otherwise.
     std::uint64_t step_tokens = 0;
+    /// Batch n is of lane n % lanes.
     std::uint64_t lanes = 1;
+    /// What the lanes were cut from, for `remaining`. Null for the fixed runs of a block shuffle with a `batch_size`.
+    std::shared_ptr<lane_layout const> layout{};
+    /// Whether there was a layout before the plan was stored.
+    bool lost_layout = false;
     std::uint64_t options_digest = 0;
     /// Every index is below this, as far as is known without reading them.
     std::uint64_t index_limit = no_limit;
@@ -92,6 +98,17 @@ struct plan_state {
         width_is_set = batches_per_step.has_value();
         drops_tail = ending == tail::drop;
         options_digest = digest_of(options_digest, who, width, drops_tail ? 1U : 0U);
+    }
+
+    /// Call it after `set_steps`.
+    void set_lanes(std::shared_ptr<lane_layout const> const& from, std::string_view who) {
+        layout = from;
+        lanes = from->lanes;
+        if (lanes > max_order_lanes)
+            fail<config_error>(who, ": the order's ", lanes, " lanes are past the limit of ", max_order_lanes);
+        if (stages.back().width % lanes != 0)
+            fail<config_error>(who, ": batches_per_step is ", stages.back().width, " but the order has ", lanes,
+                               " lanes; make it a multiple of them, or ranks read each other's blocks");
     }
 
     /// Call once `list` and `stages` are set.

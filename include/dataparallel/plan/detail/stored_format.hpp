@@ -76,6 +76,8 @@ inline constexpr std::uint64_t schedule_flag = packed_flag << 2;
 inline constexpr std::uint64_t groups_flag = packed_flag << 3;
 inline constexpr std::uint64_t mixes_lanes_flag = packed_flag << 4;
 inline constexpr std::uint64_t step_tokens_flag = packed_flag << 5;
+/// The plan had a `layout`, which is not stored.
+inline constexpr std::uint64_t layout_flag = packed_flag << 6;
 
 /// Where the parts of a chunk lie, from its start.
 struct chunk_layout {

@@ -31,6 +31,7 @@ public:
         state.has_groups = (facts.flags & groups_flag) != 0;
         state.mixes_lanes = (facts.flags & mixes_lanes_flag) != 0;
         state.lanes = facts.lanes;
+        state.lost_layout = (facts.flags & layout_flag) != 0;
         state.options_digest = facts.options_digest;
         for (std::size_t bit = 0; bit < state_flags.size(); ++bit)
             state.*state_flags[bit] = (facts.flags >> bit & 1) != 0;
@@ -49,7 +50,8 @@ public:
                 "the checksum of its summary does not match");
         facts_ = read<summary>(trailer_offset_);
         std::uint64_t const chunks = ceil_div(facts_.batches, batches_per_chunk);
-        require(facts_.stages != 0 && facts_.multiple_of != 0 && facts_.multiple_of <= max_sample_length &&
+        require(facts_.stages != 0 && facts_.lanes != 0 && facts_.multiple_of != 0 &&
+                    facts_.multiple_of <= max_sample_length &&
                     uint128{facts_.stages} * sizeof(stage) + uint128{chunks} * sizeof(chunk_entry) ==
                         bytes_.size() - trailer_offset_ - sizeof(summary),
                 "its summary is impossible");

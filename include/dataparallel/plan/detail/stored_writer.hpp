@@ -57,6 +57,7 @@ inline summary summarise(plan_state const& state) {
     std::uint64_t flags = (state.context.layout == batch_layout::packed ? packed_flag : 0) |
                           (state.context.has_lengths ? lengths_flag : 0) | (state.has_groups ? groups_flag : 0) |
                           (state.mixes_lanes ? mixes_lanes_flag : 0) | (state.step_tokens != 0 ? step_tokens_flag : 0);
+    if (state.layout || state.lost_layout) flags |= layout_flag;
     std::uint64_t const budget = state.step_tokens != 0 ? state.step_tokens : state.max_tokens;
     for (std::size_t bit = 0; bit < state_flags.size(); ++bit) flags |= std::uint64_t{state.*state_flags[bit]} << bit;
     return {state.list->size(),

@@ -1,0 +1,158 @@
+#pragma once
+
+// Lanes keep each rank on its own part of the data. An order with lanes lays its samples out so that neighbours are
+// stored together. Whatever forms batches gives each lane one stretch of each phase of that layout, and a lane works
+// through its stretch a buffer at a time. A place is an offset in the layout.
+
+#include <dataparallel/order/detail/buffer_shuffle.hpp>
+#include <dataparallel/order/detail/phases.hpp>
+#include <dataparallel/order/order.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace dataparallel::detail {
+
+inline constexpr std::uint64_t max_order_lanes = std::uint64_t{1} << 20;
+
+struct lane_layout {
+    /// The sample at each place, with any changes of weights.
+    order samples;
+    std::uint64_t lanes = 1;
+    /// The places in a buffer, at least one.
+    std::uint64_t buffer = 1;
+    /// Buffers are shuffled if it is set.
+    std::optional<std::uint64_t> key{};
+
+    lane_layout with(order other) const { return {std::move(other), lanes, buffer, key}; }
+};
+
+/// The buffer of `stretch` that holds `place`. Buffers end at the multiples of `size`, but for those within half a
+/// buffer of the stretch's ends, so that no lane starts or ends on a few samples. They are shorter than twice `size`.
+inline interval buffer_at(interval stretch, std::uint64_t size, index place) {
+    std::uint64_t const margin = ceil_div(size, 2);
+    auto const is_cut = [&](index at) {
+        return at > stretch.first && at < stretch.end && std::min(at - stretch.first, stretch.end - at) >= margin;
+    };
+    index first = place - place % size;
+    index end = first + size;
+    if (first > stretch.first && !is_cut(first)) first -= size;
+    if (end < stretch.end && !is_cut(end)) end += size;
+    return {is_cut(first) ? first : stretch.first, is_cut(end) ? end : stretch.end};
+}
+
+/// How many of the first `positions` positions the lanes below `lane` give.
+inline std::uint64_t positions_before(lane_shape shape, std::uint64_t lane, std::uint64_t positions) {
+    std::uint64_t const round = shape.lanes * shape.run;
+    return positions / round * shape.run * lane + std::min(positions % round, lane * shape.run);
+}
+
+/// A layout's lanes, which take turns to give `run` positions. Each one's stretch is as long as its turns need.
+class laned_source final : public order_source {
+public:
+    laned_source(lane_layout given, std::uint64_t run)
+        : order_source(given.samples.size()),
+          layout_(std::make_shared<lane_layout>(std::move(given))),
+          shape_{layout_->lanes, std::min(run, std::max<std::uint64_t>(size(), 1))},
+          buffer_(std::min(layout_->buffer, std::max<std::uint64_t>(size(), 1))) {
+        if (shape_.lanes > max_order_lanes)
+            fail<config_error>("an order of ", shape_.lanes, " lanes is past the limit of ", max_order_lanes);
+        if (uint128{shape_.lanes} * shape_.run > max_order_size)
+            fail<config_error>(shape_.lanes, " lanes times a batch's size of ", run, " are past the limit of ",
+                               max_order_size);
+        if (auto const& key = layout_->key)
+            shuffle_.emplace(std::min(uint128{buffer_} * 2, uint128{size() / shape_.lanes} + shape_.run), *key);
+    }
+
+    void gather(std::span<index> positions) const override {
+        for (index& position : positions) find_places(position, {&position, 1});
+        layout_->samples.source().gather(positions);
+    }
+
+    void fill(index first, std::span<index> out) const override {
+        for (std::size_t done = 0; done < out.size();) done += find_places(first + done, out.subspan(done));
+        layout_->samples.source().gather(out);
+    }
+
+    std::uint64_t digest() const override {
+        detail::digest all;
+        all.add("lanes").add(layout_->samples.source().digest()).add(shape_.lanes).add(shape_.run).add(buffer_);
+        for (index const change : layout_->samples.changes()) all.add(change);
+        return all.add(layout_->key.value_or(0)).value();
+    }
+
+    std::uint64_t index_limit() const override { return layout_->samples.source().index_limit(); }
+    bool is_permutation() const override { return layout_->samples.source().is_permutation(); }
+    lane_shape lanes() const override { return shape_; }
+    std::shared_ptr<lane_layout const> layout() const override { return layout_; }
+
+private:
+    std::uint64_t given_by(std::uint64_t lane, std::uint64_t positions) const {
+        return positions_before(shape_, lane + 1, positions) - positions_before(shape_, lane, positions);
+    }
+
+    /// Writes the places of the positions from `first` on that draw from one buffer, and returns their number.
+    std::size_t find_places(index first, std::span<index> out) const {
+        std::uint64_t const lane = first / shape_.run % shape_.lanes;
+        interval const phase = phase_at(layout_->samples, first);
+        auto const start_of = [&](std::uint64_t number) {
+            return phase.first +
+                   (positions_before(shape_, number, phase.end) - positions_before(shape_, number, phase.first));
+        };
+        interval const stretch{start_of(lane), start_of(lane + 1)};
+        index place = stretch.first + (given_by(lane, first) - given_by(lane, phase.first));
+        interval const buffer = buffer_at(stretch, buffer_, place);
+        out = out.first(std::min({std::uint64_t{out.size()}, shape_.run - first % shape_.run, buffer.end - place}));
+        if (shuffle_) {
+            shuffle_->fill(buffer, place - buffer.first, out);
+            for (index& offset : out) offset += buffer.first;
+        } else {
+            for (index& next : out) next = place++;
+        }
+        return out.size();
+    }
+
+    std::shared_ptr<lane_layout const> layout_;
+    lane_shape shape_;
+    std::uint64_t buffer_;
+    std::optional<buffer_shuffle> shuffle_;
+};
+
+/// The order in which the lanes take turns to give `run` positions.
+inline order laned(lane_layout const& layout, std::uint64_t run = 1) {
+    std::span<index const> const changes = layout.samples.changes();
+    return {std::make_shared<laned_source>(layout, run), std::vector<index>(changes.begin(), changes.end())};
+}
+
+/// The layout that an adaptor works on and passes on. Null without lanes, and for a block shuffle with a `batch_size`,
+/// of which adaptors make what release 1.0 made.
+inline std::shared_ptr<lane_layout const> layout_of(order const& samples) {
+    return samples.source().lanes().is_fixed ? nullptr : samples.source().layout();
+}
+
+/// An order's samples by place if it has such a layout, and by position otherwise.
+inline order laid_out(order const& samples) {
+    auto const layout = layout_of(samples);
+    return layout ? layout->samples : samples;
+}
+
+/// Gives `adapted`, which was made of `laid_out(base)`, the lanes of `base`.
+inline order with_lanes_of(order const& base, order const& adapted) {
+    auto const layout = layout_of(base);
+    return layout ? laned(layout->with(adapted)) : adapted;
+}
+
+/// For the adaptors that draw from anywhere in an order; `who` names one.
+inline void refuse_lanes(order const& base, std::string_view who) {
+    if (auto const layout = layout_of(base))
+        fail<config_error>(who, ": the order has ", layout->lanes, " lanes, and every rank would read from all of ",
+                           "them; leave out ", who, ", or use one lane");
+}
+
+} // namespace dataparallel::detail
