@@ -106,7 +106,7 @@ void check_against_model() {
 /// `choose(arrays)` gives the kernel for those arrays.
 template <class Token, class Int, class Choose>
 void check_kernel(Choose const& choose) {
-    constexpr std::size_t room = dp::detail::long_run + 64;
+    constexpr std::size_t room = dp::detail::long_token_run + 64;
     std::vector<Token> from(room);
     std::ranges::generate(from, [random = std::mt19937(1)]() mutable { return static_cast<Token>(random()); });
     auto const written = [&](bool is_plain, std::size_t first, std::size_t size, unsigned wanted) {
@@ -122,7 +122,7 @@ void check_kernel(Choose const& choose) {
             for (unsigned wanted = 0; wanted < 8; ++wanted) {
                 REQUIRE(written(false, first, size, wanted) == written(true, first, size, wanted));
                 if (first != size % 8 || wanted % 6 != 1) continue;
-                std::size_t const many = size + dp::detail::long_run;
+                std::size_t const many = size + dp::detail::long_token_run;
                 REQUIRE(written(false, first, many, wanted) == written(true, first, many, wanted));
             }
 }

@@ -77,14 +77,14 @@ struct baseline_tokens {
     }
 };
 
-inline constexpr std::size_t cache_line = 64;
-inline constexpr std::size_t long_run = 512;
+inline constexpr std::size_t prefetched_bytes = 64; // A cache line.
+inline constexpr std::size_t long_token_run = 512;
 
 /// Two that will be written.
 template <class Int>
 [[gnu::always_inline]] inline void prefetch_lines(Int const* first) {
     __builtin_prefetch(first, 1);
-    __builtin_prefetch(first + cache_line / sizeof(Int), 1);
+    __builtin_prefetch(first + prefetched_bytes / sizeof(Int), 1);
 }
 
 /// `IsPair` says that just tokens and labels are wanted, which leaves the loop without branches.
@@ -125,8 +125,8 @@ Token write_run_in_vectors(token_run<Token, Int> const& run, slot_arrays<Int> co
     wide positions = steps + static_cast<Int>(at);
     // A long run goes two cache lines at a time, and asks for those that it will read and write later. For a short one,
     // the end of a second loop would cost more than that gains.
-    if (size >= (IsPair ? long_run / 8 : long_run)) {
-        constexpr std::size_t line = cache_line / sizeof(Int);
+    if (size >= (IsPair ? long_token_run / 8 : long_token_run)) {
+        constexpr std::size_t line = prefetched_bytes / sizeof(Int);
         auto const write_vectors = [&]<std::size_t... K>(std::index_sequence<K...> /*each*/) {
             (write(at + K * lanes, positions + Int{K * lanes}), ...);
         };
@@ -196,7 +196,7 @@ run_kernel<Token, Int> fastest_run_kernel(slot_arrays<Int> const& to) {
 /// Sequences of a shuffled corpus are too short for the CPU to notice and fetch ahead by itself.
 template <class Token>
 [[gnu::always_inline]] inline void prefetch_start(std::span<Token const> tokens) {
-    std::size_t const stride = std::min(cache_line / sizeof(Token), tokens.size() / 8);
+    std::size_t const stride = std::min(prefetched_bytes / sizeof(Token), tokens.size() / 8);
     DATAPARALLEL_UNROLL(8)
     for (std::size_t k = 0; k < 8; ++k) __builtin_prefetch(tokens.data() + k * stride);
 }
