@@ -3,6 +3,7 @@
 // Everything that needs only the standard library, threads and range-v3.
 
 #include <dataparallel/collate.hpp>
+#include <dataparallel/collate/online.hpp>
 #include <dataparallel/collate/results.hpp>
 #include <dataparallel/comm.hpp>
 #include <dataparallel/mesh/cp_groups.hpp>

@@ -181,6 +181,8 @@ public:
         (read(values), ...);
     }
 
+    bool has_ended() const { return rest_.empty(); }
+
     void expect_end() const {
         if (!rest_.empty()) refuse(message(rest_.size(), " bytes are left over"));
     }
