@@ -95,6 +95,9 @@ public:
     /// The items of all sources, which every index of this order is below.
     std::uint64_t items() const { return parts_->first_index().back(); }
 
+    /// For the library's own use: how many there are.
+    std::uint64_t sources() const { return parts_->sources().size(); }
+
     /// What an index of this order, as a batch holds it, stands for.
     blend_origin origin(index sample) const {
         std::vector<index> const& firsts = parts_->first_index();

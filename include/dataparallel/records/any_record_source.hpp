@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dataparallel/records/detail/record_parts.hpp>
 #include <dataparallel/records/record_source.hpp>
 
 #include <concepts>
@@ -7,8 +8,10 @@
 #include <cstdint>
 #include <memory>
 #include <ranges>
+#include <span>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace dataparallel {
 namespace detail {
@@ -57,6 +60,18 @@ public:
     record_run unit(index record) const { return self_->unit(record); }
     block read(record_run run) const { return self_->read(run); }
 
+    // For the library's own use: the faster ways to read, which stand in for those that the source lacks.
+    block read_runs(std::span<record_run const> runs) const { return self_->read_runs(runs); }
+    block read_parts(std::span<piece const> parts) const
+        requires detail::cuttable<Record>
+    {
+        return self_->read_parts(parts);
+    }
+    std::uint64_t part_bytes(piece part) const { return self_->part_bytes(part); }
+    bool reads_are_views() const { return self_->reads_are_views(); }
+    bool gains_from_runs() const { return self_->gains_from_runs(); }
+    bool advise(std::span<piece const> parts) const { return self_->advise(parts); }
+
 private:
     struct interface {
         virtual ~interface() = default;
@@ -65,6 +80,19 @@ private:
         virtual std::uint64_t bytes(record_run run) const = 0;
         virtual record_run unit(index record) const = 0;
         virtual block read(record_run run) const = 0;
+        virtual block read_runs(std::span<record_run const> runs) const = 0;
+        virtual block read_parts(std::span<piece const> parts) const = 0;
+        virtual std::uint64_t part_bytes(piece part) const = 0;
+        virtual bool reads_are_views() const = 0;
+        virtual bool gains_from_runs() const = 0;
+        virtual bool advise(std::span<piece const> parts) const = 0;
+    };
+
+    struct cut_block {
+        block wholes;
+        std::vector<piece> parts;
+
+        Record operator[](std::size_t k) const { return detail::cut_record(wholes[k], parts[k]); }
     };
 
     template <class Source>
@@ -76,6 +104,20 @@ private:
         std::uint64_t bytes(record_run run) const override { return held.bytes(run); }
         record_run unit(index record) const override { return held.unit(record); }
         block read(record_run run) const override { return erase(held.read(run)); }
+        block read_runs(std::span<record_run const> runs) const override {
+            return erase(detail::read_any_runs(held, runs));
+        }
+        block read_parts(std::span<piece const> parts) const override {
+            block found = erase(detail::read_any_parts(held, parts));
+            if constexpr (detail::cuttable<Record> && !detail::reads_parts<Source>)
+                return erase(cut_block{std::move(found), {parts.begin(), parts.end()}});
+            else
+                return found;
+        }
+        std::uint64_t part_bytes(piece part) const override { return detail::bytes_for_part(held, part); }
+        bool reads_are_views() const override { return detail::gives_views(held); }
+        bool gains_from_runs() const override { return detail::is_best_read_in_runs(held); }
+        bool advise(std::span<piece const> parts) const override { return detail::give_advice(held, parts); }
 
         Source held;
     };

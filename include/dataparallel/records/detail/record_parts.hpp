@@ -66,13 +66,17 @@ auto read_any_runs(Source const& source, std::span<record_run const> runs) {
     }
 }
 
-/// Reads each part's whole record.
+/// `read_parts`, or else a block of each part's whole record.
 template <record_source Source>
-auto read_wholes(Source const& source, std::span<piece const> parts) {
-    std::vector<record_run> runs;
-    runs.reserve(parts.size());
-    for (piece const& part : parts) runs.push_back({part.sample, 1});
-    return read_any_runs(source, runs);
+auto read_any_parts(Source const& source, std::span<piece const> parts) {
+    if constexpr (reads_parts<Source>) {
+        return source.read_parts(parts);
+    } else {
+        std::vector<record_run> runs;
+        runs.reserve(parts.size());
+        for (piece const& part : parts) runs.push_back({part.sample, 1});
+        return read_any_runs(source, runs);
+    }
 }
 
 /// The bytes that are read for a part.
