@@ -102,6 +102,17 @@ private:
     std::string_view who_;
 };
 
+/// Of a `token_batch` or a `token_view`, whose offsets it borrows.
+template <class Whole>
+cp_cut cut_of(Whole const& whole, cp_shard cp, cp_options const& options) {
+    bool const by_sequence = options.scope == cp_scope::sequence && cp.ranks > 1 && whole.shape.sequences != 0;
+    if (by_sequence && whole.padded_offsets.empty())
+        fail<config_error>("cp_slice: the batch has ", whole.shape.sequences,
+                           " sequences but no `padded_offsets`; collate them too, or use cp_scope::row");
+    return {whole.shape.slots(), by_sequence ? cp_bounds(whole.padded_offsets) : cp_bounds(whole.shape.width), cp,
+            options.split, "cp_slice"};
+}
+
 template <class From, class To>
 concept copies_to =
     std::ranges::contiguous_range<From> && std::ranges::contiguous_range<To> && std::ranges::borrowed_range<To> &&
@@ -143,12 +154,7 @@ auto cp_slice(Whole const& whole, Into&& into, cp_shard cp, cp_options const& op
     std::uint64_t const slots = whole.shape.slots();
     if (slots != 0 && whole.tokens.data() == into.tokens.data())
         detail::fail<config_error>("cp_slice: the batch and its slice are the same memory; slice into other buffers");
-    bool const by_sequence = options.scope == cp_scope::sequence && cp.ranks > 1 && whole.shape.sequences != 0;
-    if (by_sequence && whole.padded_offsets.empty())
-        detail::fail<config_error>("cp_slice: the batch has ", whole.shape.sequences,
-                                   " sequences but no `padded_offsets`; collate them too, or use cp_scope::row");
-    detail::cp_cut const cut(slots, by_sequence ? cp_bounds(whole.padded_offsets) : cp_bounds(whole.shape.width), cp,
-                             options.split, who);
+    detail::cp_cut const cut = detail::cut_of(whole, cp, options);
 
     token_view<detail::destination_integer_t<Into>> slice{
         detail::room_in(into, detail::arrays_in(whole), cut.size(), whole.shape.sequences, who), whole.shape};
