@@ -1,4 +1,4 @@
-dataparallel_example(bigram SOURCES main.cpp COMPONENTS cache mpi shm)
+dataparallel_example(bigram SOURCES main.cpp COMPONENTS cache loader mpi shm)
 
 foreach(backend IN ITEMS shm mpi)
   add_test(NAME bigram_${backend}

@@ -4,15 +4,14 @@
 //   mpirun -n 8 bigram
 //   bigram --stop-after 20 --save model && bigram --resume model --ranks 4 --cp 4 --tp 1
 
-#include "feeder.hpp"
+#include "corpus.hpp"
 #include "model.hpp"
 #include "snapshot.hpp"
 
-#include <dataparallel/collate/context_parallel.hpp>
-#include <dataparallel/collate/loss.hpp>
 #include <dataparallel/comm/rank_zero.hpp>
-#include <dataparallel/mesh/owners.hpp>
-#include <dataparallel/mesh/sharing.hpp>
+#include <dataparallel/load/feed.hpp>
+#include <dataparallel/order/shuffle.hpp>
+#include <dataparallel/plan/pack.hpp>
 
 #include <support/ranks.hpp>
 
@@ -25,7 +24,12 @@ struct settings {
     bool contiguous = false;
     bool by_row = false;
     corpus_options corpus;
-    feed_options feed;
+    std::uint64_t seed = 7;
+    std::uint64_t epochs = 2;
+    std::uint64_t max_tokens = 2048;
+    std::uint64_t batches_per_step = 4;
+    /// It is part of the plan, so one that suits several meshes lets a run move among them.
+    std::uint64_t multiple_of = 8;
     std::uint64_t stop_after = dp::no_limit;
     std::filesystem::path save;
     std::filesystem::path resume;
@@ -43,53 +47,54 @@ void audit(dp::any_communicator& comm, settings const& given, snapshot step, dou
 }
 
 /// Ends a step whose batches have all gone through the model.
-void finish_step(dp::any_communicator& comm, settings const& given, bigram_model& model, micro_batch const& last) {
+void finish_step(dp::any_communicator& comm, settings const& given, bigram_model& model, dp::fed_step const& step,
+                 dp::checkpoint const& after) {
     double const loss = model.reduce();
-    if (!given.record.empty() || !given.compare.empty()) audit(comm, given, {last.checkpoint, model.gradient()}, loss);
+    if (!given.record.empty() || !given.compare.empty()) audit(comm, given, {to_string(after), model.gradient()}, loss);
     model.update();
-    auto const at = dp::parse_checkpoint(last.checkpoint);
     if (comm.rank() == 0)
-        std::printf("epoch %ju step %3ju: %ju targets, loss %.6f\n", std::uintmax_t{at.epoch}, std::uintmax_t{at.step},
-                    std::uintmax_t{last.step_targets}, loss);
+        std::printf("epoch %ju step %3ju: %ju targets, loss %.6f\n", std::uintmax_t{step.epoch},
+                    std::uintmax_t{after.step}, std::uintmax_t{step.targets},
+                    loss * step.denominator / static_cast<double>(std::max<std::uint64_t>(1, step.targets)));
 }
 
 void train(dp::any_communicator& comm, settings const& given) {
     dp::mesh const mesh({.cp = given.cp, .tp = given.tp, .ownership = {.one_per_cp_group = given.one_per_cp_group}},
                         comm);
-    dp::cp_options const slicing{.split = given.contiguous ? dp::cp_split::contiguous : dp::cp_split::zigzag,
-                                 .scope = given.by_row ? dp::cp_scope::row : dp::cp_scope::sequence};
-    // The multiple is part of the plan, so it is an option: one that suits several meshes lets a run move among them.
-    if (given.feed.multiple_of % mesh.multiple_of(slicing) != 0)
-        throw dp::config_error("this mesh needs a --multiple-of that " + std::to_string(mesh.multiple_of(slicing)) +
-                               " divides");
     if (comm.rank() == 0) std::printf("%s\n", to_string(mesh).c_str());
 
     bigram_model model(comm, mesh, given.corpus.vocabulary);
-    snapshot saved;
+    // An epoch's last step is short. With the mean step as the denominator, its targets weigh as much as all others.
+    dp::feed_options options{.loader = {.epochs = given.epochs},
+                             .cp = {.split = given.contiguous ? dp::cp_split::contiguous : dp::cp_split::zigzag,
+                                    .scope = given.by_row ? dp::cp_scope::row : dp::cp_scope::sequence},
+                             .denominator = dp::loss_denominator::mean_targets};
     if (!given.resume.empty()) {
-        saved = dp::from_rank_zero(comm, [&] { return read_snapshot(given.resume); });
+        auto const saved = dp::from_rank_zero(comm, [&] { return read_snapshot(given.resume); });
         model.restore(saved.values);
+        options.loader.resume = dp::parse_checkpoint(saved.checkpoint);
     }
 
-    auto loader = dp::open_on_owners(comm, mesh, [&](dp::any_communicator& owners) {
-        return feeder(open_corpus(owners, given.corpus), given.feed, mesh.data_shard(), saved.checkpoint);
-    });
-    auto const load = [&](micro_batch& next) { return loader && loader->next(next); };
+    auto const open = [&](dp::any_communicator& owners) { return open_corpus(owners, given.corpus); };
+    auto const plan_of = [&](token_files const& files, std::uint64_t epoch) {
+        return dp::indices(files.size()) | dp::shuffle({.seed = given.seed, .epoch = epoch}) |
+               dp::pack(files.lengths(), {.max_tokens = given.max_tokens,
+                                          .multiple_of = given.multiple_of,
+                                          .batches_per_step = given.batches_per_step,
+                                          .oversize = dp::oversize::split});
+    };
+    dp::feed batches(comm, mesh, plan_of, open, options);
 
-    dp::sharing_group peers(comm, mesh);
-    micro_batch batch;
-    dp::token_batch<std::int32_t> slice;
-    for (std::uint64_t steps = 0; steps < given.stop_after && peers.next(batch, load);) {
-        dp::cp_slice(batch.whole, slice, mesh.cp_shard(), slicing);
-        model.backward(slice, dp::loss_weight(slice.shape, batch.step_targets, {.averaged_over = model.replicas()}));
-        if (batch.checkpoint.empty()) continue;
-        finish_step(comm, given, model, batch);
-        saved.checkpoint = batch.checkpoint;
-        ++steps;
+    std::uint64_t steps = 0;
+    for (auto const& batch : batches) {
+        model.backward(batch.data.tokens, batch.data.labels, batch.weight);
+        if (!batch.ends_step) continue;
+        finish_step(comm, given, model, batch.step, batches.checkpoint());
+        if (++steps == given.stop_after) break;
     }
 
     if (given.save.empty()) return;
-    saved.values = model.state();
+    snapshot const saved{to_string(batches.checkpoint()), model.state()};
     dp::from_rank_zero(comm, [&] { write_snapshot(given.save, saved); });
 }
 
@@ -112,11 +117,11 @@ int main(int argc, char** argv) {
     app.add_option("--cache", given.corpus.cache, "Where the tokens are kept");
     add_count("--vocabulary", given.corpus.vocabulary, "Number of tokens", 4096);
     add_count("--every", given.corpus.every, "Take one text of so many");
-    app.add_option("--seed", given.feed.seed, "Of the shuffle");
-    add_count("--epochs", given.feed.epochs, "Passes over the text");
-    add_count("--max-tokens", given.feed.max_tokens, "Slots in a batch");
-    add_count("--batches-per-step", given.feed.batches_per_step, "Batches in a step of the whole job");
-    add_count("--multiple-of", given.feed.multiple_of, "What lengths are rounded up to");
+    app.add_option("--seed", given.seed, "Of the shuffle");
+    add_count("--epochs", given.epochs, "Passes over the text");
+    add_count("--max-tokens", given.max_tokens, "Slots in a batch");
+    add_count("--batches-per-step", given.batches_per_step, "Batches in a step of the whole job");
+    add_count("--multiple-of", given.multiple_of, "What lengths are rounded up to");
     add_count("--stop-after", given.stop_after, "Steps to take")->default_str("all");
     app.add_option("--save", given.save, "Write the model and its checkpoint to this file at the end");
     app.add_option("--resume", given.resume, "Go on from a saved file, on any mesh");

@@ -1,11 +1,12 @@
 #pragma once
 
-#include <dataparallel/collate/token_batch.hpp>
 #include <dataparallel/comm/reduce.hpp>
 #include <dataparallel/mesh/groups.hpp>
 
 #include <cmath>
+#include <cstdint>
 #include <numeric>
+#include <span>
 #include <vector>
 
 namespace dp = dataparallel;
@@ -27,25 +28,22 @@ public:
           odds_(logits_.size(), 1.0),
           gradient_(logits_.size()) {}
 
-    /// What gradients are averaged over.
-    int replicas() const { return replicas_.size(); }
-
     /// Adds `weight` times the summed cross-entropy of a slice to the loss, and likewise to the gradient.
-    void backward(dp::token_batch<std::int32_t> const& slice, double weight) {
+    void backward(std::span<std::int64_t const> tokens, std::span<std::int64_t const> labels, double weight) {
         // A softmax spans the columns of all tensor-parallel ranks, so they must have the same tokens.
         numbers totals;
-        for (std::int32_t const token : slice.tokens) {
+        for (std::int64_t const token : tokens) {
             double const* const odds = odds_.data() + row_of(token);
             totals.push_back(std::accumulate(odds, odds + columns_, 0.0));
         }
         dp::all_reduce(tensor_, totals, dp::op::sum);
 
         for (std::size_t slot = 0; slot < totals.size(); ++slot) {
-            if (slice.labels[slot] < 0) continue;
-            std::size_t const row = row_of(slice.tokens[slot]);
+            if (labels[slot] < 0) continue;
+            std::size_t const row = row_of(tokens[slot]);
             double const scale = weight / totals[slot];
             for (std::size_t at = row; at < row + columns_; ++at) gradient_[at] += scale * odds_[at];
-            auto const label = static_cast<std::size_t>(slice.labels[slot]);
+            auto const label = static_cast<std::size_t>(labels[slot]);
             if (label < first_ || label >= first_ + columns_) continue;
             gradient_[row + label - first_] -= weight;
             loss_ += weight * (std::log(totals[slot]) - logits_[row + label - first_]);
@@ -88,7 +86,7 @@ public:
 
 private:
     std::size_t first_column(int rank) const { return vocabulary_ * dp::count(rank) / dp::count(tensor_.size()); }
-    std::size_t row_of(std::int32_t token) const { return dp::count(token) * columns_; }
+    std::size_t row_of(std::int64_t token) const { return dp::count(token) * columns_; }
     std::size_t in_table(std::size_t at) const { return at / columns_ * vocabulary_ + first_ + at % columns_; }
 
     numbers joined(numbers const& mine) const {
