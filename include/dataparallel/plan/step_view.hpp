@@ -36,10 +36,15 @@ public:
 
     // Counts for the whole job, without filler, the same on every rank. They are worked out on each call, so keep
     // them in a variable where steps are large.
-    std::uint64_t batches() const { return divided_ ? divided_->job_batches.size() : extent_.batches; }
-    std::uint64_t samples() const { return state_->list->samples(extent_.first_batch, extent_.batches); }
-    std::uint64_t tokens() const { return sum(&batch_view::tokens); }
-    std::uint64_t targets() const { return sum(&batch_view::targets); }
+    std::uint64_t batches() const {
+        if (given()) return given()->batches;
+        return divided_ ? divided_->job_batches.size() : extent_.batches;
+    }
+    std::uint64_t samples() const {
+        return given() ? given()->samples : state_->list->samples(extent_.first_batch, extent_.batches);
+    }
+    std::uint64_t tokens() const { return given_lengths() ? given()->tokens : sum(&batch_view::tokens); }
+    std::uint64_t targets() const { return given_lengths() ? given()->targets : sum(&batch_view::targets); }
 
     /// For the library's own use: one of the job's `batches()`.
     batch_view job_batch(std::uint64_t k) const {
@@ -48,6 +53,12 @@ public:
 
 private:
     friend class dealt_view;
+
+    /// Null unless it is a stream's step, whose other batches this rank does not know.
+    detail::step_counts const* given() const {
+        return state_ != nullptr && state_->job_counts ? &*state_->job_counts : nullptr;
+    }
+    bool given_lengths() const { return given() != nullptr && state_->context.has_lengths; }
 
     std::uint64_t sum(std::uint64_t (batch_view::*term)() const) const {
         std::uint64_t total = 0;

@@ -26,7 +26,7 @@ struct epoch_plan {
 };
 
 /// A batch of a plan. It has one *need* of a stored record for each sample, or several for a token row.
-struct load_job final : prefetch_job {
+struct load_job : prefetch_job {
     std::string name() const override {
         return message("batch ", slot, " of step ", step.number(), " of epoch ", from->epoch);
     }

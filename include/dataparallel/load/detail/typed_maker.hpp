@@ -19,14 +19,7 @@
 namespace dataparallel::detail {
 
 template <class Source, class Transform, class Collate, class MakeState>
-struct loader_types {
-    using state = std::invoke_result_t<MakeState const&, std::uint64_t>;
-    template <class Function, class Value, class Context>
-    using result = std::decay_t<decltype(call_with_some(std::declval<Function const&>(), std::declval<Value>(),
-                                                        std::declval<Context const&>(), std::declval<state&>()))>;
-    using sample = result<Transform, record_t<Source>, sample_context>;
-    using data = result<Collate, std::span<sample>, load_context>;
-};
+using loader_types = function_types<record_t<Source>, Transform, Collate, MakeState>;
 
 /// Asks the processor for the start of a record that is a view of memory that nothing has touched yet.
 template <class Record>

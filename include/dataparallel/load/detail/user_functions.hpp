@@ -2,6 +2,7 @@
 
 // How a loader calls the user's functions, and what it makes of their errors.
 
+#include <dataparallel/collate/load_context.hpp>
 #include <dataparallel/records/record_source.hpp>
 
 #include <concepts>
@@ -9,7 +10,9 @@
 #include <exception>
 #include <functional>
 #include <new>
+#include <span>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 namespace dataparallel::detail {
@@ -32,6 +35,17 @@ decltype(auto) call_with_some(Function const& function, Value&& value, Context c
         return std::invoke(function, std::forward<Value>(value));
     }
 }
+
+/// What the functions return, for records of this type.
+template <class Record, class Transform, class Collate, class MakeState>
+struct function_types {
+    using state = std::invoke_result_t<MakeState const&, std::uint64_t>;
+    template <class Function, class Value, class Context>
+    using result = std::decay_t<decltype(call_with_some(std::declval<Function const&>(), std::declval<Value>(),
+                                                        std::declval<Context const&>(), std::declval<state&>()))>;
+    using sample = result<Transform, Record, sample_context>;
+    using data = result<Collate, std::span<sample>, load_context>;
+};
 
 /// Call it while handling what a record or its transform threw. Rethrows whatever is no fault of the record's.
 inline std::exception_ptr blame_record(index sample, record_origin const& origin) {

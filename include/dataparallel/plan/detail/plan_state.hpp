@@ -4,6 +4,7 @@
 #include <dataparallel/order/tail.hpp>
 #include <dataparallel/plan/detail/batch_list.hpp>
 #include <dataparallel/plan/detail/batch_positions.hpp>
+#include <dataparallel/plan/detail/step_counts.hpp>
 
 #include <algorithm>
 #include <cstdint>
@@ -81,6 +82,8 @@ struct plan_state {
     std::vector<change_place> changes{};
     /// Null unless the order has a schedule.
     std::shared_ptr<plan_in_1_0 const> in_1_0{};
+    /// Set where the list holds only one rank's batches of one step of a stream, with `context.positions`.
+    std::optional<step_counts> job_counts{};
 
     // Set by `count_steps`. The counts include skipped steps and leave out a dropped tail.
     std::uint64_t steps = 0;
@@ -114,7 +117,7 @@ struct plan_state {
     /// Call once `list` and `stages` are set.
     void count_steps() {
         flat = list->flat();
-        if (!context.runs_of) context.positions = std::make_shared<batch_positions>(list);
+        if (!context.runs_of && !job_counts) context.positions = std::make_shared<batch_positions>(list);
         context.cuts_samples = list->lost().truncated_samples != 0 || list->lost().split_samples != 0;
         batches = list->size() - (drops_tail && last_batch_is_short ? 1 : 0);
         stage const& last = stage_of(&stage::first_batch, batches);

@@ -2,7 +2,7 @@
 
 // Moves a step's batches from the ranks that read them to those that have room.
 
-#include <dataparallel/comm/collectives.hpp>
+#include <dataparallel/comm/all_to_all.hpp>
 #include <dataparallel/comm/guards.hpp>
 #include <dataparallel/stream/detail/listed_batches.hpp>
 #include <dataparallel/stream/detail/window_batches.hpp>
@@ -93,8 +93,8 @@ inline std::vector<window_batch> exchange_batches(any_communicator& comm, std::v
             if (transfer.from == rank) outgoing[transfer.to].push_back(to_send(held[transfer.batch], source));
         std::vector<window_batch> received;
         int sender = 0;
-        for (auto const& from_one : all_gather(comm, outgoing)) {
-            for (sent_batch const& sent : from_one[rank]) received.push_back(as_received(sent, sender, source, like));
+        for (auto const& from_one : all_to_all(comm, outgoing)) {
+            for (sent_batch const& sent : from_one) received.push_back(as_received(sent, sender, source, like));
             ++sender;
         }
         return received;
