@@ -6,7 +6,8 @@ function(dataparallel_example name)
   dataparallel_program(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE CLI11::CLI11)
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/examples")
-  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  # Optimising takes longer than most examples run. Those that people run on their own data ask for it.
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O0>)
 endfunction()
 
 dataparallel_add_folders()

@@ -4,7 +4,7 @@ dataparallel_test(comm COMPONENTS shm
 
 # The jobs that run under launchers: `job CASE ARGUMENT...`.
 dataparallel_program(test_comm_job SOURCES job.cpp COMPONENTS mpi)
-target_compile_options(test_comm_job PRIVATE $<$<CONFIG:Release>:-Og>)
+target_compile_options(test_comm_job PRIVATE -O0)
 set(job "$<TARGET_FILE:test_comm_job>")
 
 function(comm_test name)
