@@ -2,28 +2,50 @@
 #include <support/histograms.hpp>
 #include <support/yardsticks.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <ctime>
 #include <limits>
+#include <numeric>
+#include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace {
 
-/// Seconds to read one step's lengths and divide it, on average over an epoch.
-double seconds_for_a_step(std::vector<std::uint32_t> const& lengths, division_job const& job) {
+template <class Work>
+double cpu_seconds(Work const& work) {
+    std::clock_t const start = std::clock();
+    work();
+    return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+}
+
+/// Seconds to read a step's lengths and divide it, and to sort as many random integers: the least of five runs of
+/// each, in turns, on average over an epoch.
+std::pair<double, double> time_steps(std::vector<std::uint32_t> const& lengths, division_job const& job) {
     dp::dealt_view const mine = job.first_rank(lengths, 0);
-    double const epoch = least_seconds(3, [&] {
-        for (auto step : mine) benchmark::DoNotOptimize(step.size());
-    });
-    return epoch / static_cast<double>(mine.size());
+    std::vector<double> dividing(mine.size(), std::numeric_limits<double>::max());
+    std::vector<double> sorting = dividing;
+    std::vector<std::uint32_t> values(job.samples);
+    std::mt19937 random(1);
+    for (int run = 0; run < 5; ++run)
+        for (std::size_t k = 0; k < dividing.size(); ++k) {
+            dividing[k] = std::min(dividing[k], cpu_seconds([&] { benchmark::DoNotOptimize(mine[k].size()); }));
+            for (std::uint32_t& value : values) value = static_cast<std::uint32_t>(random());
+            sorting[k] = std::min(sorting[k], cpu_seconds([&] { std::sort(values.begin(), values.end()); }));
+            benchmark::DoNotOptimize(values.data());
+        }
+    auto const mean = [](std::vector<double> const& times) {
+        return std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(times.size());
+    };
+    return {mean(dividing), mean(sorting)};
 }
 
 void report_division(benchmark::State& state, std::vector<std::uint32_t> const& lengths, division_job const& job,
                      std::uint64_t steps) {
-    double const seconds = seconds_for_a_step(lengths, job);
-    double sort_seconds = std::numeric_limits<double>::max();
-    for (int run = 0; run < 3; ++run) sort_seconds = std::min(sort_seconds, sort_yardstick(job.samples));
+    auto const [seconds, sort_seconds] = time_steps(lengths, job);
     for ([[maybe_unused]] auto _ : state) state.SetIterationTime(seconds);
     division_figures const figures = measure_division(lengths, job, steps);
     state.counters["slowest_%"] = 100 * figures.over_least;
@@ -40,7 +62,7 @@ void report_division(benchmark::State& state, std::vector<std::uint32_t> const& 
 void divide_real(benchmark::State& state) {
     if (!have_histograms()) return state.SkipWithError(no_histograms);
     auto const& [name, job] = real_division_jobs.at(static_cast<std::size_t>(state.range(0)));
-    report_division(state, real_lengths(name), job, 500);
+    report_division(state, real_lengths(name), job, job.ranks == 8 ? 2000 : 300);
 }
 
 /// Arguments: the ranks, with 16 samples for each, and the median length. At 3,650 the batches are about 95% full.

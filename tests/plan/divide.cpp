@@ -194,6 +194,17 @@ TEST_CASE("divide refuses bad options, and plans that it would undo") {
                       says("splits samples"));
 }
 
+TEST_CASE("check_laws finds ranks that divide differently") {
+    length_list const lengths = random_lengths(40, 30);
+    auto const unsteady = [calls = std::make_shared<std::uint64_t>()](std::uint64_t) {
+        return dp::sample_key(++*calls, {}) % 1000;
+    };
+    CHECK_THROWS_WITH(
+        check_laws(one_step(lengths), dp::indices(40),
+                   {.rank_counts = {2}, .divide = dp::divide_options{.max_tokens = 2000, .sample_cost = unsteady}}),
+        says("elastic: step 0 holds other samples on 2 ranks"));
+}
+
 TEST_CASE("threads that read one divided view agree") {
     dp::dealt_view const mine = shuffled(600) | dp::steps(random_lengths(600, 100), {.samples = 40}) |
                                 dp::divide({.rank = 1, .ranks = 4, .max_tokens = 64, .max_cp = 2});

@@ -129,11 +129,51 @@ void check_plans() {
            dp::remaining(order | dp::batch({.size = 9}) | dp::skip_steps({.first = 1, .steps = 5})));
 }
 
+void check_steps() {
+    auto const order = shuffled(6000);
+    auto lengths = lengths_up_to(300);
+    for (std::size_t k = 0; k < lengths.size(); k += 16) lengths[k] *= 12;
+    dp::plan const run = order | dp::steps(lengths, {.samples = 500});
+    expect("steps by samples", 0xb336d48797c7aa37, run);
+    expect("steps by tokens", 0x4af45eaf06e93b43,
+           order | dp::steps(lengths, {.tokens = 20'000, .tail = dp::tail::drop}) |
+               dp::ramp({.start = 999, .increment = 4000}));
+    auto const divided = [&](dp::divide_options const& options) {
+        return dp::testing::fingerprint(run | dp::divide(options));
+    };
+    auto const cost = dp::cost::transformer(64);
+    expect("divide", 0x3b56336475a56c2b, divided({.rank = 5, .ranks = 8, .max_tokens = 4096, .sample_cost = cost}));
+    expect("divide with CP", 0xcf42e8f41f1b1d0f,
+           divided({.rank = 9, .ranks = 60, .max_tokens = 1024, .max_cp = 8, .sample_cost = cost, .multiple_of = 4}));
+    expect("divide with several budgets", 0xbf33cfe5037ff687,
+           divided({.rank = 1,
+                    .ranks = 3,
+                    .max_tokens = 4096,
+                    .sample_cost = lengths_up_to(77),
+                    .max_samples = 20,
+                    .budgets = {{lengths_up_to(50), 400}}}));
+    expect("divide into padded batches", 0x49faabd5c18adda6,
+           divided({.rank = 2, .ranks = 8, .max_tokens = 2048, .max_cp = 2, .layout = dp::batch_layout::padded}));
+    auto others = lengths_up_to(220);
+    for (std::uint64_t& length : others) length += 60;
+    expect("divide of few samples a batch", 0xbcea458d7a17006d,
+           dp::testing::fingerprint(order | dp::steps(others, {.samples = 500}) |
+                                    dp::divide({.ranks = 2, .max_tokens = 384})));
+    expect("bucket_by_cost with a tolerance", 0x3f31786f27dfe660,
+           order |
+               dp::bucket_by_cost({lengths, others}, [](std::uint64_t n, auto most) { return n * most[0] * most[1]; },
+                                  {.max_cost = 1'100'000, .length_tolerance = 5}));
+    dp::step_view const step = run[3];
+    dp::batch_view const batch = step[4];
+    expect("draw_key", 0x6afe39aa59c8a49b, dp::sample_context{{3, step, batch, 0, nullptr, {}}, batch[0], 0}.draw_key(7, 1));
+}
+
 } // namespace
 
 int main() {
     check_orders();
     check_plans();
+    check_steps();
     std::printf("%d digests differ\n", failures);
     return failures == 0 ? 0 : 1;
 }

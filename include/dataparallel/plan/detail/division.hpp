@@ -71,7 +71,7 @@ private:
     }
 
     /// More batches, or more traffic, must pay by at least this much. More padded batches always save a little.
-    bool is_gain(std::int64_t load, std::int64_t before) const { return load + load / (cutter_ ? 24 : 128) < before; }
+    bool is_gain(std::int64_t load, std::int64_t before) const { return load + load / (cutter_ ? 24 : 112) < before; }
     bool is_even() const { return best_.slots != 0 && !is_gain(least_load_, best_slowest_); }
 
     void read_samples() {

@@ -75,16 +75,22 @@ public:
         for (std::size_t rank = 0; rank < loads_.size(); ++rank) note(rank);
         std::size_t const stride = stride_through(loads_.size());
         std::size_t other = 0;
-        for (std::size_t failures = 0; !above.empty() && failures < loads_.size() && --tries_left_ > 0; ++failures) {
-            auto const [highest, rank] = *above.rbegin();
-            other = (other + stride) % loads_.size();
-            std::int64_t const before = loads_[other];
-            if (before > std::midpoint(goal, highest) || !unload(rank, other)) continue;
-            above.erase({highest, rank});
-            above.erase({before, other});
+        auto const shift = [&](std::size_t rank) {
+            std::pair const giver(loads_[rank], rank);
+            std::pair const taker(loads_[other], other);
+            if (taker.first >= giver.first || !unload(rank, other)) return false;
+            above.erase(giver);
+            above.erase(taker);
             note(rank);
             note(other);
-            failures = 0;
+            return true;
+        };
+        // A round through the lighter ranks comes first. If their batches are full, the heavier ones may take some.
+        for (std::size_t failures = 0; !above.empty() && failures < 2 * loads_.size() && --tries_left_ > 0;) {
+            auto const [highest, rank] = *above.rbegin();
+            other = (other + stride) % loads_.size();
+            bool const is_light = loads_[other] <= std::midpoint(goal, highest);
+            failures = is_light == (failures < loads_.size()) && shift(rank) ? 0 : failures + 1;
         }
     }
 
