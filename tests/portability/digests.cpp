@@ -143,7 +143,7 @@ void check_steps() {
     };
     auto const cost = dp::cost::transformer(64);
     expect("divide", 0x3b56336475a56c2b, divided({.rank = 5, .ranks = 8, .max_tokens = 4096, .sample_cost = cost}));
-    expect("divide with CP", 0xcf42e8f41f1b1d0f,
+    expect("divide with CP", 0xa33f7f4f9fa5fbbd,
            divided({.rank = 9, .ranks = 60, .max_tokens = 1024, .max_cp = 8, .sample_cost = cost, .multiple_of = 4}));
     expect("divide with several budgets", 0xbf33cfe5037ff687,
            divided({.rank = 1,
@@ -152,7 +152,7 @@ void check_steps() {
                     .sample_cost = lengths_up_to(77),
                     .max_samples = 20,
                     .budgets = {{lengths_up_to(50), 400}}}));
-    expect("divide into padded batches", 0x49faabd5c18adda6,
+    expect("divide into padded batches", 0xd91cec27b4e6bc7d,
            divided({.rank = 2, .ranks = 8, .max_tokens = 2048, .max_cp = 2, .layout = dp::batch_layout::padded}));
     auto others = lengths_up_to(220);
     for (std::uint64_t& length : others) length += 60;
