@@ -138,7 +138,7 @@ TEST_CASE("all_to_all allocates nothing for a damaged length") {
         auto const damage = [&](std::vector<std::byte>& sent) {
             // The sixth byte of the header's first length, or of the size that follows the table.
             if (calls++ == damaged_call && comm.rank() == 1)
-                sent[damaged_call == 0 ? sizeof(dp::collective_call) + 5 : 21] = std::byte{1};
+                sent[damaged_call == 0 ? sizeof(dp::collective_call) + 5 : 29] = std::byte{1};
         };
         (void)dp::all_to_all(minimal_communicator{comm, damage}, std::vector<std::string>(2, "part"));
     });

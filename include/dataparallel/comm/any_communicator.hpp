@@ -27,6 +27,8 @@ struct comm_functions {
     bool (*suspend_deadline)(void*, bool) = nullptr;
     void (*observe)(void*, collective_call const&) = nullptr;
     group_state* (*group)(void*) = nullptr;
+    /// Is shown the parts of an `all_to_all` before its opening exchange, which can then carry their beginning.
+    void (*offer_parts)(void*, sent_parts) = nullptr;
 };
 
 /// Our back ends keep their `group_state` private, and make this their friend.
@@ -34,6 +36,11 @@ struct group_access {
     template <class C>
     static auto of(C& comm) -> decltype(static_cast<group_state*>(comm.shared_state())) {
         return comm.shared_state();
+    }
+
+    template <class C>
+    static auto offer_parts(C& comm, sent_parts to) -> decltype(comm.write_first_chunk(to)) {
+        return comm.write_first_chunk(to);
     }
 };
 
@@ -139,6 +146,8 @@ inline constexpr comm_functions functions_of = [] {
         table.observe = [](void* c, collective_call const& call) { static_cast<C*>(c)->observe(call); };
     if constexpr (requires(C& c) { group_access::of(c); })
         table.group = [](void* c) { return group_access::of(*static_cast<C*>(c)); };
+    if constexpr (requires(C& c) { group_access::offer_parts(c, sent_parts()); })
+        table.offer_parts = [](void* c, sent_parts to) { group_access::offer_parts(*static_cast<C*>(c), to); };
     return table;
 }();
 

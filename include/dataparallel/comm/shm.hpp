@@ -10,6 +10,7 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <utility>
 
 namespace dataparallel {
 
@@ -121,21 +122,22 @@ public:
             reduce_in_turns(data.subspan(done, std::min(ranks_ * slot_bytes_, data.size() - done)), how);
     }
 
-    /// A step's tag says whether the rank has more to send.
     void all_to_all(detail::sent_parts to, detail::received_parts from, std::uint64_t /*longest*/) {
-        detail::part_streams streams(rank_, to, from);
-        bool goes_on = true;
-        for (std::uint64_t position = 0; goes_on; position += slot_bytes_) {
+        if (std::exchange(first_chunk_, {}) != std::pair(to.data(), sync_->steps())) {
+            streams_.start(rank_, to);
+            send_chunk(0);
+        }
+        std::uint64_t end = 0;
+        for (std::uint64_t position = 0;;) {
             std::byte* const slots = sync_->next_slots();
-            streams.write(position, {slots + rank_ * slot_bytes_, slot_bytes_});
-            sync_->step(streams.size() > position + slot_bytes_ ? has_more : has_ended);
-            goes_on = false;
             for (std::size_t rank = 0; rank < ranks_; ++rank) {
-                std::uint16_t const tag = sync_->tag_of(rank);
-                if (tag != has_more && tag != has_ended) refuse_sizes();
-                goes_on |= tag == has_more;
-                streams.read(rank, position, {slots + rank * slot_bytes_, slot_bytes_});
+                auto const chunk = chunk_of(rank, slots);
+                if (position == 0) end = std::max(end, detail::part_streams::size_in(chunk.data()));
+                streams_.read(rank, position, chunk, from[rank]);
             }
+            ++chunks_;
+            if ((position += slot_bytes_) >= end) return;
+            send_chunk(position);
         }
     }
 
@@ -163,8 +165,6 @@ private:
     friend struct detail::group_access;
     using lockstep = detail::shm_lockstep;
     static constexpr std::uint16_t long_payload = lockstep::max_payload + 1;
-    static constexpr std::uint16_t has_more = long_payload + 1;
-    static constexpr std::uint16_t has_ended = long_payload + 2;
 
     shm_communicator(std::shared_ptr<lockstep> group, std::size_t place)
         : sync_(std::move(group)),
@@ -181,6 +181,23 @@ private:
     }
 
     lockstep* shared_state() const { return sync_.get(); }
+
+    /// The slots of a set rotate, so that a rank writes what it has last read, which is still in its core's cache.
+    std::span<std::byte> chunk_of(std::size_t rank, std::byte* slots) const {
+        return {slots + (rank + chunks_ / 2) % ranks_ * slot_bytes_, slot_bytes_};
+    }
+
+    void send_chunk(std::uint64_t position) {
+        streams_.write(position, chunk_of(rank_, sync_->coming_slots()));
+        if (!sync_->step()) refuse_sizes();
+    }
+
+    /// Saves the `all_to_all` of these parts a step, if it comes right after the next one.
+    void write_first_chunk(detail::sent_parts to) {
+        streams_.start(rank_, to);
+        streams_.write(0, chunk_of(rank_, sync_->coming_slots()));
+        first_chunk_ = {to.data(), sync_->steps() + 1};
+    }
 
     void reduce_in_one_step(std::span<std::byte> data, reduction const& how) {
         std::byte* const slots = sync_->next_slots();
@@ -232,6 +249,10 @@ private:
     std::size_t ranks_;
     std::size_t slot_bytes_;
     detail::route_chooser routes_;
+    detail::part_streams streams_;
+    std::size_t chunks_ = 0; ///< that all ranks have sent
+    /// The parts whose first chunk is written, and the step after which all can read it.
+    std::pair<std::span<std::byte const> const*, std::uint32_t> first_chunk_{};
 };
 
 } // namespace dataparallel

@@ -54,6 +54,8 @@ public:
             failure = std::current_exception();
             mine.failed = 1;
         }
+        if (call_.in_place && !failure && comm_.native->offer_parts != nullptr)
+            comm_.native->offer_parts(comm_.object, to);
         all_ = exchange_headers(mine.sealed());
         if (all_.failed != 0 || all_.balance != 0) refuse(failure);
     }
@@ -147,14 +149,15 @@ private:
     /// `longest` and `total` are the highest of any rank. This rank's own entries are left empty.
     void move_parts(std::span<std::span<std::byte const>> out, std::span<std::span<std::byte>> in,
                     std::uint64_t longest, std::uint64_t total) const {
-        copy_bytes(in[me_].data(), out[me_].data(), out[me_].size());
+        copy_of_part(in[me_].data(), out[me_].data(), out[me_].size(), out[me_].size());
         out[me_] = {};
         in[me_] = {};
         if (longest == 0) return;
         if (comm_.native->all_to_all != nullptr) return comm_.native->all_to_all(comm_.object, out, in, longest);
 
-        part_streams streams(me_, out, in);
-        std::uint64_t const end = part_streams::table_bytes(comm_.ranks()) + total;
+        part_streams streams;
+        streams.start(me_, out);
+        std::uint64_t const end = part_streams::header_bytes(comm_.ranks()) + total;
         std::vector<std::byte> chunk;
         std::vector<std::byte> chunks;
         for (std::uint64_t position = 0; position < end; position += chunk.size()) {
@@ -163,7 +166,7 @@ private:
             streams.write(position, chunk);
             comm_.native->all_gather(comm_.object, chunk, chunks);
             for (std::size_t rank = 0; rank < comm_.ranks(); ++rank)
-                streams.read(rank, position, std::span(chunks).subspan(rank * chunk.size(), chunk.size()));
+                streams.read(rank, position, std::span(chunks).subspan(rank * chunk.size(), chunk.size()), in[rank]);
         }
     }
 

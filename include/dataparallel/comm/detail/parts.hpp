@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <span>
 #include <vector>
@@ -50,37 +51,58 @@ struct part_round {
     }
 };
 
-/// For a medium on which all ranks see what each writes. A rank's stream is a table of where its parts start, and then
-/// the parts. All write their streams chunk by chunk, and each picks its own part from the others' chunks.
+/// Copies a stretch of a part of `part_bytes`. Where the part outgrows a core's caches, fetching both sides ahead is
+/// faster than `memcpy`.
+inline void copy_of_part(std::byte* to, std::byte const* from, std::size_t bytes, std::size_t part_bytes) {
+    constexpr std::size_t outgrows_caches = std::size_t{512} << 10;
+    constexpr std::size_t line = 64;
+    constexpr std::size_t ahead = 1024;
+    std::size_t done = 0;
+    for (; part_bytes >= outgrows_caches && done + ahead < bytes; done += line) {
+        __builtin_prefetch(from + done + ahead);
+        __builtin_prefetch(to + done + ahead);
+        std::memcpy(to + done, from + done, line);
+    }
+    if (done < bytes) std::memcpy(to + done, from + done, bytes - done);
+}
+
+/// For a medium on which all ranks see what each writes. A rank's stream is its size, a table of where its parts for
+/// the others start, and then those parts. All write their streams chunk by chunk, and each picks its own part from the
+/// others' chunks.
 class part_streams {
 public:
-    static std::uint64_t table_bytes(std::size_t ranks) { return ranks * sizeof(std::uint64_t); }
+    static std::uint64_t header_bytes(std::size_t ranks) { return (1 + ranks) * sizeof(std::uint64_t); }
+
+    static std::uint64_t size_in(std::byte const* first_chunk) {
+        std::uint64_t size = 0;
+        std::memcpy(&size, first_chunk, sizeof size);
+        return size;
+    }
 
     /// A stream begins with the part for the next rank, so that all ranks have something to read in every chunk.
-    part_streams(std::size_t rank, sent_parts to, received_parts from)
-        : rank_(rank), to_(to), from_(from), starts_(2 * to.size(), not_read), size_(table_bytes(to.size())) {
-        for (std::size_t turn = 1; turn <= to.size(); ++turn) {
+    void start(std::size_t rank, sent_parts to) {
+        rank_ = rank;
+        to_ = to;
+        header_.assign(1 + to.size(), header_bytes(to.size()));
+        starts_.assign(to.size(), not_read);
+        for (std::size_t turn = 1; turn < to.size(); ++turn) {
             std::size_t const receiver = rank + turn - (rank + turn < to.size() ? 0 : to.size());
-            starts_[receiver] = size_;
-            size_ += to[receiver].size();
+            header_[1 + receiver] = header_[0];
+            header_[0] += to[receiver].size();
         }
     }
 
-    /// Of this rank's stream.
-    std::uint64_t size() const { return size_; }
-
     /// `position` is the chunk's in the stream. It ascends, in multiples of 8.
     void write(std::uint64_t position, std::span<std::byte> chunk) const {
-        copy_overlap(chunk, position, std::as_bytes(std::span(starts_).first(to_.size())), 0);
+        copy_overlap(chunk, position, std::as_bytes(std::span(header_)), 0);
         for (std::size_t receiver = 0; receiver < to_.size(); ++receiver)
-            copy_overlap(chunk, position, to_[receiver], starts_[receiver]);
+            if (receiver != rank_) copy_overlap(chunk, position, to_[receiver], header_[1 + receiver]);
     }
 
-    void read(std::size_t sender, std::uint64_t position, std::span<std::byte const> chunk) {
-        if (from_[sender].empty()) return;
-        std::uint64_t& start = starts_[to_.size() + sender];
-        copy_overlap(std::as_writable_bytes(std::span(&start, 1)), table_bytes(rank_), chunk, position);
-        copy_overlap(from_[sender], start, chunk, position);
+    void read(std::size_t sender, std::uint64_t position, std::span<std::byte const> chunk, std::span<std::byte> part) {
+        if (part.empty()) return;
+        copy_overlap(std::as_writable_bytes(std::span(&starts_[sender], 1)), header_bytes(rank_), chunk, position);
+        copy_overlap(part, starts_[sender], chunk, position);
     }
 
 private:
@@ -91,15 +113,14 @@ private:
                              std::uint64_t in_at) {
         std::uint64_t const first = std::max(out_at, in_at);
         std::uint64_t const end = std::min(out_at + out.size(), in_at + in.size());
-        if (first < end) copy_bytes(out.data() + (first - out_at), in.data() + (first - in_at), end - first);
+        if (first < end)
+            copy_of_part(out.data() + (first - out_at), in.data() + (first - in_at), end - first, out.size());
     }
 
-    std::size_t rank_;
+    std::size_t rank_ = 0;
     sent_parts to_;
-    received_parts from_;
-    /// Of each rank's part in this rank's stream, and then of this rank's part in each stream.
-    std::vector<std::uint64_t> starts_;
-    std::uint64_t size_;
+    std::vector<std::uint64_t> header_; ///< of this rank's stream
+    std::vector<std::uint64_t> starts_; ///< of this rank's part in each stream
 };
 
 } // namespace dataparallel::detail

@@ -63,10 +63,18 @@ public:
     /// One slot for each rank, from two sets in turn. A step lies between any two uses of a set, and ranks have read
     /// the first use by the time that they take that step.
     std::byte* next_slots() {
-        throw_if_broken();
+        std::byte* const slots = coming_slots();
         second_set_ = !second_set_;
-        return start_ + shape_.slots_at() + (second_set_ ? shape_.ranks * shape_.slot_bytes : 0);
+        return slots;
     }
+
+    /// What `next_slots` will give. A rank may write its own slot before it knows that the others make the same call.
+    std::byte* coming_slots() const {
+        throw_if_broken();
+        return start_ + shape_.slots_at() + (second_set_ ? 0 : shape_.ranks * shape_.slot_bytes);
+    }
+
+    std::uint32_t steps() const { return step_; }
 
     /// Every collective opens with a full payload, for which a constant size makes a few vector moves.
     static void copy_payload(std::byte* to, std::byte const* from, std::size_t bytes) {
