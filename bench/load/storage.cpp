@@ -1,3 +1,4 @@
+#include <dataparallel/collate/batch_allocator.hpp>
 #include <dataparallel/format/fixed.hpp>
 #include <dataparallel/load/loader.hpp>
 #include <dataparallel/order/block_shuffle.hpp>
@@ -75,14 +76,14 @@ dp::plan block_epoch(std::uint64_t size, std::uint64_t mebibytes, std::uint64_t 
 /// Copies every record into its batch.
 dp::loader_stats load_epoch(dp::plan const& plan, dp::fixed_records const& source,
                             dp::loader_options const& options = {}) {
-    auto const stack = [](std::span<std::span<std::byte const>> records) {
-        auto bytes = std::make_unique_for_overwrite<std::byte[]>(records.size() * record_size);
+    auto const stack = [](std::span<std::span<std::byte const>> records, dp::load_context const& context) {
+        std::vector<std::byte, dp::batch_allocator<>> bytes(records.size() * record_size, context.memory);
         for (std::size_t k = 0; k < records.size(); ++k)
             std::memcpy(&bytes[k * record_size], records[k].data(), record_size);
         return bytes;
     };
     dp::loader loader([&](std::uint64_t) { return plan; }, source, std::identity(), stack, options);
-    for (auto const& batch : loader) benchmark::DoNotOptimize(batch.data.get());
+    for (auto const& batch : loader) benchmark::DoNotOptimize(batch.data.data());
     return loader.stats();
 }
 
@@ -128,7 +129,7 @@ void against_scan(benchmark::State& state, dp::any_storage const& storage, disk_
             if (disk != nullptr) cold(scan, [&] { scan_folder(disk->folder.path()); });
             cold(blocks, [&] { load_epoch(epoch, source); });
         }
-        cold(full, [&] { load_epoch(part, source, {.workers = 4}); });
+        cold(full, [&] { load_epoch(part, source, {.workers = 4, .read_threads = 4}); });
         state.SetIterationTime(blocks);
     }
     double const mebibytes = static_cast<double>(source.size() * record_size) / (1 << 20);

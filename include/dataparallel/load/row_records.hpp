@@ -97,7 +97,7 @@ private:
     /// Each piece of a document is replaced by the stored part that holds it.
     void locate(index record, std::vector<piece>& parts) const {
         std::size_t k = parts.size();
-        for (piece const& part : state_->rows.pieces(record)) parts.push_back(part);
+        state_->rows.pieces(record, parts);
         for (std::uint64_t const known = state_->documents.size(); k < parts.size(); ++k) {
             if (parts[k].sample >= known)
                 detail::fail<data_error>("row_records: row ", record, " has document ", parts[k].sample,

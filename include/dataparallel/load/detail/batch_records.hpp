@@ -130,6 +130,7 @@ private:
         if constexpr (reads_runs<stored>) {
             log_read(log, runs.front(), runs.size());
             runs_block_.emplace(stored_->read_runs(runs));
+            if (runs_.is_one_to_one()) return;
             entries_.resize(runs.size());
             for (std::size_t k = 0, entry = 0; k < runs.size(); entry += runs[k++].size) entries_[k] = entry;
         } else {
@@ -153,6 +154,8 @@ private:
         // NOLINTBEGIN(bugprone-unchecked-optional-access): `read` has set the one that is used
         if constexpr (reads_parts<stored>)
             if (in_parts_) return (*parts_)[entries_[need]];
+        if constexpr (reads_runs<stored>)
+            if (runs_.is_one_to_one()) return (*runs_block_)[need];
         std::size_t const run = runs_.run_of(need);
         std::size_t const place = record - runs_.runs()[run].first;
         if constexpr (reads_runs<stored>)
@@ -179,7 +182,7 @@ private:
             auto&& record = record_of(need);
             row const part = part_in(row(std::ranges::data(record), std::ranges::size(record)), need);
             if (std::ranges::borrowed_range<record_t<stored>> && end - first == 1) return part;
-            next = std::ranges::copy(part, next).out;
+            next = std::copy_n(part.data(), part.size(), next);
         }
         rows_used_ += static_cast<std::size_t>(next - start);
         return row(start, next);

@@ -16,11 +16,18 @@ class own_runs {
 public:
     void find(load_job const& job, stored_records const& source, loader_options const& options) {
         std::span<index const> const records = job.records;
-        runs_.clear();
-        merged_.clear();
-        run_of_.resize(records.size());
         bytes_ = job.own_bytes;
-        if (!source.has_views()) merge_neighbours(job, source, options);
+        merged_.clear();
+        if (!source.has_views()) find_neighbours(job, options);
+        is_one_to_one_ = job.own_needs == records.size() && merged_.empty();
+        if (is_one_to_one_) {
+            runs_.resize(records.size());
+            std::ranges::transform(records, runs_.begin(), [](index record) { return record_run{record, 1}; });
+            return;
+        }
+        runs_.clear();
+        run_of_.resize(records.size());
+        merge_neighbours(records, source, options);
 
         std::size_t size = runs_.size();
         runs_.resize(size + job.own_needs - merged_.size());
@@ -38,13 +45,17 @@ public:
     std::span<record_run const> runs() const { return runs_; }
     std::uint64_t bytes() const { return bytes_; }
     /// For one of the job's own needs.
-    std::size_t run_of(std::size_t need) const { return run_of_[need]; }
+    std::size_t run_of(std::size_t need) const { return is_one_to_one_ ? need : run_of_[need]; }
+    /// Whether run k is the record of need k alone.
+    bool is_one_to_one() const { return is_one_to_one_; }
 
 private:
+    static constexpr std::size_t seen_size = std::size_t{1} << 15;
+
     /// Under a full shuffle few records have a neighbour or a repeat, and a table spares the others the sorting.
-    void merge_neighbours(load_job const& job, stored_records const& source, loader_options const& options) {
+    void find_neighbours(load_job const& job, loader_options const& options) {
         std::span<index const> const records = job.records;
-        auto const seen = [this](index record) -> std::uint8_t& { return seen_[record % seen_.size()]; };
+        auto const seen = [table = seen_.data()](index record) -> std::uint8_t& { return table[record % seen_size]; };
         bool const spans_gaps = options.max_gap_bytes != 0;
         for (index const record : records) seen(record) = seen(record) == 0 ? 1 : 2;
         for (std::size_t k = 0; k < records.size(); ++k)
@@ -52,7 +63,9 @@ private:
                 (spans_gaps || seen(record - 1) + seen(record) + seen(record + 1) > 1) && job.is_own(k))
                 merged_.push_back(k);
         for (index const record : records) seen(record) = 0;
+    }
 
+    void merge_neighbours(std::span<index const> records, stored_records const& source, loader_options const& options) {
         sorted_ = merged_;
         auto const record_of = [records](std::size_t need) { return records[need]; };
         if (!std::ranges::is_sorted(sorted_, {}, record_of)) std::ranges::sort(sorted_, {}, record_of);
@@ -90,7 +103,8 @@ private:
     std::vector<std::size_t> merged_;
     std::vector<std::size_t> sorted_;
     std::uint64_t bytes_ = 0;
-    std::array<std::uint8_t, std::size_t{1} << 15> seen_{};
+    bool is_one_to_one_ = false;
+    std::array<std::uint8_t, seen_size> seen_{};
 };
 
 } // namespace dataparallel::detail

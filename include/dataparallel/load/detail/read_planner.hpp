@@ -54,15 +54,16 @@ public:
         upcoming& first = ahead_.front();
         load_job& job = *first.job;
         share_units(first);
-        if (first.is_searched && runs_) share_runs(*runs_, first);
-        source_->count_own(job);
-        account(job);
+        std::size_t shared = first.unit_needs;
+        if (first.is_searched && runs_) shared += runs_->share(job, job.records.size() * lanes_in(job));
+        job.own_needs = job.own_bytes = 0;
+        if (shared != job.records.size()) source_->count_own(job);
+        account(job, first.unit_needs);
         if (first.is_searched && runs_) judge_search(job);
 
         needs_ahead_ -= job.records.size();
         near_ahead_ -= first.near;
         bytes_ahead_ -= first.bytes;
-        bytes_held_ -= first.run_bytes;
         auto ready = std::move(first.job);
         ahead_.pop_front();
         ++jobs_done_;
@@ -87,12 +88,10 @@ private:
     struct upcoming {
         std::unique_ptr<load_job> job;
         std::vector<unit_read*> units;
-        bool is_searched = false; // Whether `runs_` has its needs, from `first_time` to `end_time`.
-        std::uint64_t first_time = 0;
-        std::uint64_t end_time = 0;
-        std::uint64_t near = 0;      // Its needs that lie in a unit, or next to an earlier one.
-        std::uint64_t bytes = 0;     // About those of its needs that lie in no unit.
-        std::uint64_t run_bytes = 0; // Of the runs that it is the last to need.
+        std::size_t unit_needs = 0;
+        bool is_searched = false; // Whether `runs_` has its other needs.
+        std::uint64_t near = 0;   // Its needs that lie in a unit, or next to an earlier one.
+        std::uint64_t bytes = 0;  // About those of its needs that lie in no unit.
     };
 
     /// A source that reports no size is not taken to be free.
@@ -113,9 +112,9 @@ private:
             step_ = epoch_->steps[step_number_];
         }
         begin_call(log_, user_call::kind::planning, step_.number());
-        adding_ = std::make_unique<load_job>();
         upcoming added;
-        load_job& job = *adding_;
+        added.job = std::make_unique<load_job>();
+        load_job& job = *added.job;
         job.from = epoch_;
         job.step = step_;
         job.slot = slot_;
@@ -127,7 +126,6 @@ private:
         needs_ahead_ += job.records.size();
         near_ahead_ += added.near;
         bytes_ahead_ += added.bytes;
-        added.job = std::move(adding_);
         ahead_.push_back(std::move(added));
         return true;
     } catch (...) {
@@ -137,13 +135,13 @@ private:
 
     void note_needs(load_job& job, upcoming& added) {
         note_units(job, added);
-        std::uint64_t const loose = job.records.size() - added.near;
+        std::uint64_t const loose = job.records.size() - added.unit_needs;
+        added.near = added.unit_needs;
         added.bytes = loose * mean_bytes_;
         if (source_->reads_in_parts(job) && rest_ == 0) {
             source_->count_own(job);
             added.bytes = job.own_bytes;
         }
-        added.first_time = added.end_time = runs_ ? runs_->end() : 0;
         if (rest_ != 0) {
             rest_ -= std::min(rest_, loose);
             return;
@@ -151,12 +149,10 @@ private:
         if (loose == 0 || job.batch.is_filler() || is_read_alone(job)) return;
         if (!runs_) {
             runs_.emplace(*source_, *options_, mean_bytes_, [this] { return may_look_further() && add_job(); });
-            for (upcoming& earlier : ahead_) earlier.is_searched = false, earlier.end_time = 0;
+            for (upcoming& earlier : ahead_) earlier.is_searched = false;
         }
-        job.read_of.resize(job.records.size());
         added.is_searched = true;
-        added.near += runs_->add(job);
-        added.end_time = runs_->end();
+        added.near += runs_->add(job, !search_pays_) + (search_pays_ ? loose : 0);
     }
 
     /// Whether the batch is one run that gains nothing from joining the next.
@@ -188,7 +184,7 @@ private:
             if (unit->uses++ == 0 || unit->last_job != number) added.units.push_back(unit);
             unit->last_job = number;
             job.read_of[k] = unit->read.get();
-            ++added.near;
+            ++added.unit_needs;
         }
     }
 
@@ -200,7 +196,8 @@ private:
     }
 
     /// Of n needs that are drawn from a pool of p records, about n^2 / p come next to an earlier one. So few of them
-    /// already show that the pool, such as that of a full shuffle, is more than memory holds.
+    /// already show that the pool, such as that of a full shuffle, is more than memory holds, or than this rank will
+    /// ever fill.
     bool may_look_further() const {
         if (bytes_ahead_ >= options_->max_bytes_ahead || needs_ahead_ >= run_finder::max_needs ||
             ahead_.size() >= max_jobs || (runs_ && runs_->is_full()))
@@ -208,7 +205,11 @@ private:
         auto const needs = static_cast<double>(needs_ahead_);
         double const room =
             needs * static_cast<double>(options_->max_bytes_ahead.value()) / static_cast<double>(bytes_ahead_ + 1);
-        double const largest_pool = std::min(room, static_cast<double>(run_finder::max_needs));
+        auto const jobs = static_cast<double>(ahead_.size());
+        auto const jobs_left =
+            static_cast<double>(epoch_->steps.size() - step_number_) * static_cast<double>(step_.size());
+        double const needs_left = needs * (jobs + jobs_left) / jobs;
+        double const largest_pool = std::min({room, needs_left, static_cast<double>(run_finder::max_needs)});
         return needs * needs <= 1.5 * largest_pool * static_cast<double>(near_ahead_ + 12);
     }
 
@@ -218,53 +219,28 @@ private:
             std::uint64_t const size = unit->read->run.size;
             if (!std::exchange(unit->is_started, true)) {
                 job.reads.push_back(unit->read);
-                uses_left_ += static_cast<std::int64_t>(size);
+                unit_uses_left_ += static_cast<std::int64_t>(size);
             }
             auto const is_last_use = [&] { return unit->last_job == jobs_done_; };
             while (is_last_use() &&
                    (ahead_.size() <= turns_to_keep_unit * lanes_in(job) || (unit->uses != size && may_look_further())))
                 if (!add_job()) break;
             if (!is_last_use()) continue;
-            uses_left_ += static_cast<std::int64_t>(unit->uses) - static_cast<std::int64_t>(size);
+            unit_uses_left_ += static_cast<std::int64_t>(unit->uses) - static_cast<std::int64_t>(size);
             bytes_ahead_ -= unit->read->bytes;
             job.last_uses.push_back(unit->read);
             units_.erase(index{unit->read->run.first});
         }
     }
 
-    void share_runs(run_finder& runs, upcoming const& first) {
-        load_job& job = *first.job;
-        runs.begin_job(first.first_time, first.end_time, job.records.size() * lanes_in(job));
-        for (std::size_t k = 0; k < job.records.size(); ++k) {
-            if (job.read_of[k] != nullptr) continue;
-            record_run const run = runs.run_around(job.records[k]);
-            if (run.size == 0) {
-                runs.pass_over(job.records[k]);
-                continue;
-            }
-            auto read = read_for(run);
-            if (bytes_held_ + read->bytes > options_->max_bytes_ahead) {
-                runs.take(run, nullptr);
-                continue;
-            }
-            auto const uses = runs.take(run, read.get());
-            uses_left_ += static_cast<std::int64_t>(uses.count);
-            bytes_held_ += read->bytes;
-            upcoming& last =
-                *std::ranges::upper_bound(ahead_.begin(), ahead_.end() - 1, uses.last_time, {}, &upcoming::end_time);
-            last.job->last_uses.push_back(read);
-            last.run_bytes += read->bytes;
-            job.reads.push_back(std::move(read));
-        }
-    }
-
     /// The next reads are started as many needs ahead as the present ones have lately had left to serve at most:
     /// a buffer ahead.
-    void account(load_job& job) {
+    void account(load_job& job, std::size_t unit_needs) {
         std::uint64_t const shared = job.records.size() - job.own_needs;
         job.bytes = job.own_bytes + shared * mean_bytes_;
         for (auto const& read : job.reads) job.bytes += read->bytes;
-        auto const served = static_cast<std::uint64_t>(std::max<std::int64_t>(0, uses_left_));
+        auto const served = static_cast<std::uint64_t>(std::max<std::int64_t>(0, unit_uses_left_)) +
+                            (runs_ ? runs_->needs_covered() : 0);
         needs_done_ += job.records.size();
         most_served_ = std::max(most_served_, served);
         if (needs_done_ > period_end_) {
@@ -272,16 +248,18 @@ private:
             period_end_ = needs_done_ + 2 * most_served_before_;
         }
         job.samples_ahead = std::max(most_served_, most_served_before_);
-        uses_left_ -= static_cast<std::int64_t>(shared);
+        unit_uses_left_ -= static_cast<std::int64_t>(unit_needs);
     }
 
     /// Where the search finds next to nothing, it rests, for longer each time.
-    void judge_search(load_job const& job) {
+    void judge_search(load_job& job) {
         searched_ += job.records.size();
         found_ += job.records.size() - job.own_needs;
         if (searched_ < 1024) return;
-        if (found_ < searched_ / 32) {
+        search_pays_ = found_ >= searched_ - searched_ / 8;
+        if (found_ < searched_ / 32 && runs_) {
             rest_ = last_rest_ = std::max(4 * last_rest_, 16 * needs_ahead_);
+            runs_->end_all(job);
             runs_.reset();
         }
         searched_ = found_ = 0;
@@ -297,7 +275,6 @@ private:
     std::uint64_t step_number_ = 0;
     std::uint64_t slot_ = 0;
     step_view step_;
-    std::unique_ptr<load_job> adding_; // It stays if that fails, since `runs_` may point into it.
     std::exception_ptr failure_;
 
     std::deque<upcoming> ahead_;
@@ -310,14 +287,14 @@ private:
     std::vector<record_run> unit_of_;
 
     std::optional<run_finder> runs_;
-    std::uint64_t bytes_held_ = 0; // Of the runs that a job in `ahead_` needs.
+    bool search_pays_ = false;
     index read_alone_to_ = 0;
     std::uint64_t searched_ = 0; // In needs, as are all that follow.
     std::uint64_t found_ = 0;
     std::uint64_t rest_ = 0;
     std::uint64_t last_rest_ = 0;
 
-    std::int64_t uses_left_ = 0;
+    std::int64_t unit_uses_left_ = 0;
     std::uint64_t needs_done_ = 0;
     std::uint64_t most_served_ = 0;
     std::uint64_t most_served_before_ = 0;

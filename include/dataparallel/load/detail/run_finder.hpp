@@ -16,6 +16,9 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <memory>
+#include <queue>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -36,83 +39,78 @@ public:
     /// More are never added, but for the rest of one job.
     static constexpr std::uint64_t max_needs = std::uint64_t{1} << 22;
 
-    /// The time after the last need that was added.
-    std::uint64_t end() const { return end_; }
-    bool is_full() const { return wanted_.pages() * wanted_records::page_size >= 4 * max_needs; }
+    bool is_full() const { return wanted_.pages() * page_size >= 2 * max_needs; }
 
-    /// Adds the job's needs that have no read. Returns how many have a neighbour or a repeat among the earlier ones.
-    std::uint64_t add(load_job& job) {
-        make_room(job.records.size());
+    /// Adds the job's needs that have no read. If asked, it returns how many have a neighbour or a repeat among the
+    /// earlier ones.
+    std::uint64_t add(load_job const& job, bool counts_neighbours) {
+        std::uint32_t const mark = static_cast<std::uint32_t>(end_) | is_marked;
+        end_ += job.records.size();
         bool const in_parts = source_->reads_in_parts(job);
-        bool const spans_gaps = widest_gap_ != 0;
         has_parts_ = has_parts_ || in_parts;
-        std::uint64_t const mask = needs_.size() - 1;
-        std::uint64_t time = end_;
+        if (!counts_neighbours && !has_parts_ && job.read_of.empty()) {
+            for (index const record : job.records) wanted_.find_or_add(record).marks[record % page_size] = mark;
+            return 0;
+        }
         std::uint64_t near = 0;
         for (std::size_t k = 0; k < job.records.size(); ++k) {
-            if (job.read_of[k] != nullptr) continue;
+            if (!job.is_own(k)) continue;
+            std::size_t const pages = wanted_.pages();
             wanted_records::page& page = wanted_.find_or_add(job.records[k]);
-            std::uint32_t* const mark = &page[job.records[k]];
-            near += (mark[-1] | mark[0] | mark[1] | (spans_gaps ? page.marked : 0)) != 0 ? 1 : 0;
-            page.marked += *mark == 0 ? 1 : 0;
-            std::uint64_t const bytes = in_parts ? std::min(source_->part_bytes(job.parts[k]), all_bytes) : all_bytes;
-            needs_[time & mask] = {&job.read_of[k], *mark, static_cast<std::uint32_t>(bytes)};
-            *mark = static_cast<std::uint32_t>(time++) | is_marked;
+            std::size_t const at = job.records[k] % page_size;
+            auto const& marks = page.marks;
+            if (widest_gap_ != 0 ? wanted_.pages() == pages
+                                 : (marks[(at - 1) % page_size] | marks[at] | marks[(at + 1) % page_size]) != 0)
+                ++near;
+            if (has_parts_) {
+                page.bytes.resize(page_size);
+                page.bytes[at] = (marks[at] != 0 ? page.bytes[at] : 0) + source_->part_bytes(job.part(k));
+            }
+            page.marks[at] = mark;
         }
-        end_ = time;
-        return near;
+        return counts_neighbours ? near : 0;
     }
 
-    /// Starts on the job whose needs are from `first` to `end`. Its lane has its next turn within `turn` needs.
-    void begin_job(std::uint64_t first, std::uint64_t end, std::uint64_t turn) {
-        now_ = first;
-        job_needs_ = end - first;
+    /// Gives the earliest job that was added the reads that it shares, and returns how many needs they serve.
+    /// Its lane has its next turn within `turn` needs.
+    std::size_t share(load_job& job, std::uint64_t turn) {
+        std::span<index const> const records = job.records;
+        bool const has_units = !job.read_of.empty();
+        job.read_of.resize(records.size());
+        record_read const** const read_of = job.read_of.data();
         turn_ = turn;
+        std::size_t served = records.size();
+        for (std::size_t k = 0; k < records.size(); ++k) {
+            if (has_units && read_of[k] != nullptr) {
+                --served;
+                continue;
+            }
+            wanted_records::page const* const page = wanted_.find(records[k]);
+            std::uint32_t read = page != nullptr ? page->reads[records[k] % page_size] : 0;
+            if (read == 0) [[unlikely]] {
+                read = start_read(job, records[k]);
+                served -= read == 0 ? 1 : 0;
+            }
+            read_of[k] = reads_[read].get();
+        }
+        now_ += records.size();
+        end_reads(job);
+        return served;
     }
 
-    /// The run that is worth sharing with later jobs around one of this job's records, or an empty one.
-    record_run run_around(index record) {
-        if (wanted_.mark_of(record) == 0) return {};
-        growing_run found = grow(record);
-        if (found.wanted < long_run_ && !is_complete(found)) return {};
-        record_run const run = within_read_size(found.run(), record);
-        if (found.span >= job_needs_ && run.size > 1 && (!has_parts_ || is_nearly_all_needed(run))) return run;
-        take(run, nullptr);
-        return {};
-    }
+    /// About how many needs the reads that have begun will still serve.
+    std::uint64_t needs_covered() const { return std::min(records_held_, last_use_ - std::min(last_use_, now_)); }
 
-    struct uses {
-        std::uint64_t count = 0;
-        std::uint64_t last_time = 0;
-    };
-
-    /// Gives `read` to every need of the run's records that has been added.
-    uses take(record_run run, record_read const* read) {
-        std::uint64_t count = 0;
-        std::uint64_t span = 0;
-        for_marks(run, [&](index, std::uint32_t mark) {
-            span = std::max(span, wait_of(mark));
-            for_needs(mark, [&](need const& each) { *each.read = read, ++count; });
-            return true;
-        });
-        return {count, now_ + span};
-    }
-
-    /// Leaves one of this job's records to the job. A later need of it stays.
-    void pass_over(index record) {
-        for_marks({record, 1}, [this](index, std::uint32_t mark) { return wait_of(mark) < job_needs_; });
+    /// Makes this job the last to use each read. Nothing may be called afterwards.
+    void end_all(load_job& job) {
+        for (auto& read : reads_)
+            if (read) job.last_uses.push_back(std::move(read));
     }
 
 private:
     static constexpr std::uint32_t is_marked = std::uint32_t{1} << 31;
-    static constexpr std::uint64_t all_bytes = std::numeric_limits<std::uint32_t>::max();
+    static constexpr std::size_t page_size = wanted_records::page_size;
     static constexpr std::uint64_t never = std::numeric_limits<std::uint64_t>::max();
-
-    struct need {
-        record_read const** read = nullptr;
-        std::uint32_t earlier = 0; // The mark of the record's need before this one, or 0.
-        std::uint32_t bytes = 0;
-    };
 
     struct growing_run {
         index first = 0;
@@ -124,45 +122,128 @@ private:
         record_run run() const { return {first, end - first}; }
     };
 
-    /// A record's mark is the time of its last need. This is how far off that is.
+    /// A record's mark is the time of the last job that needs it. This is how far off that is.
     std::uint64_t wait_of(std::uint32_t mark) const {
         return mark == 0 ? never : (mark - static_cast<std::uint32_t>(now_)) & (is_marked - 1);
     }
     std::uint64_t seen() const { return end_ - now_; }
 
-    void make_room(std::uint64_t more) {
-        if (seen() + more <= needs_.size()) return;
-        std::size_t size = 4 * needs_.size();
-        while (size < seen() + more) size *= 2;
-        std::vector<need> larger(size);
-        for (std::uint64_t time = now_; time < end_; ++time)
-            larger[time & (size - 1)] = needs_[time & (needs_.size() - 1)];
-        needs_ = std::move(larger);
-    }
-
-    /// Visits the marked records, and clears each mark for which `visit` returns true.
+    /// Calls `visit(page, first, end, record)` with the run's places in each page that there is, and the first's
+    /// record.
     template <class Visit>
-    void for_marks(record_run run, Visit const& visit) {
+    void for_pages(record_run run, Visit const& visit) const {
         for (index record = run.first; record < run.end();) {
-            index const end = std::min(run.end(), (record / wanted_records::page_size + 1) * wanted_records::page_size);
-            if (wanted_records::page* const page = wanted_.find(record)) {
-                std::uint32_t cleared = 0;
-                for (std::uint32_t* mark = &(*page)[record]; record < end; ++record, ++mark)
-                    if (*mark != 0 && visit(record, *mark)) *mark = 0, ++cleared;
-                wanted_.note_cleared(*page, cleared);
-            }
-            record = end;
+            std::size_t const first = record % page_size;
+            std::size_t const size = std::min<std::uint64_t>(run.end() - record, page_size - first);
+            if (wanted_records::page* const page = wanted_.find(record)) visit(*page, first, first + size, record);
+            record += size;
         }
     }
 
-    /// Visits a record's needs, but for those of earlier jobs.
+    /// Calls `visit(page, record)` for each record that is needed and has no read.
     template <class Visit>
-    void for_needs(std::uint32_t mark, Visit const& visit) const {
-        while (wait_of(mark) < seen()) {
-            need const& each = needs_[mark & (needs_.size() - 1)];
-            visit(each);
-            mark = each.earlier;
+    void for_open_records(record_run run, Visit const& visit) const {
+        for_pages(run, [&](wanted_records::page& page, std::size_t first, std::size_t end, index record) {
+            for (; first < end; ++first, ++record)
+                if (page.open_mark(record) != 0) visit(page, record);
+        });
+    }
+
+    /// The number of a new read around one of this job's records, or 0 if none is worth sharing with later jobs.
+    [[gnu::noinline]] std::uint32_t start_read(load_job& job, index record) {
+        if (wanted_.mark_of(record) == 0) return 0;
+        growing_run const found = grow(record);
+        if (found.wanted < long_run_ && !is_complete(found)) {
+            if (wait_of(wanted_.mark_of(record)) == 0) leave_to_jobs({record, 1});
+            return 0;
         }
+        record_run const run = within_read_size(found.run(), record);
+        std::uint64_t const bytes = source_->bytes(run);
+        if (found.span == 0 || run.size == 1 || bytes_held_ + bytes > options_->max_bytes_ahead ||
+            (has_parts_ && !is_nearly_all_needed(run))) {
+            leave_to_jobs(run);
+            return 0;
+        }
+        auto made = std::make_shared<record_read>();
+        made->run = run;
+        made->bytes = bytes;
+        job.reads.push_back(made);
+        bytes_held_ += bytes;
+        records_held_ += run.size;
+        if (unused_numbers_.empty()) {
+            unused_numbers_.push_back(static_cast<std::uint32_t>(reads_.size()));
+            reads_.emplace_back();
+        }
+        std::uint32_t const number = unused_numbers_.back();
+        unused_numbers_.pop_back();
+        reads_[number] = std::move(made);
+        std::uint64_t const last_use = now_ + hand_to_read(run, number);
+        last_uses_.emplace(last_use, number);
+        last_use_ = std::max(last_use_, last_use);
+        return number;
+    }
+
+    /// Returns the longest wait. The loops over a page take no branch, so that they are vectorised.
+    std::uint64_t hand_to_read(record_run run, std::uint32_t number) {
+        std::uint32_t span = 0;
+        auto const now = static_cast<std::uint32_t>(now_);
+        for_pages(run, [&](wanted_records::page& page, std::size_t first, std::size_t end, index) {
+            auto const from = static_cast<std::uint32_t>(first);
+            auto const size = static_cast<std::uint32_t>(end - first);
+            std::uint32_t longest = span;
+            for (std::uint32_t k = 0; k < page_size; ++k) {
+                std::uint32_t const taken =
+                    all_if(k - from < size) & all_if(page.marks[k] != 0) & all_if(page.reads[k] == 0);
+                longest = std::max(longest, (page.marks[k] - now) & (is_marked - 1) & taken);
+                page.reads[k] |= number & taken;
+                page.marks[k] &= ~taken;
+            }
+            span = longest;
+        });
+        return span;
+    }
+
+    static std::uint32_t all_if(bool condition) { return 0U - static_cast<std::uint32_t>(condition); }
+
+    void leave_to_jobs(record_run run) {
+        for_open_records(run, [](wanted_records::page& page, index record) { page.marks[record % page_size] = 0; });
+        for_pages(run, [this](wanted_records::page& page, auto...) { wanted_.drop_if_empty(page); });
+    }
+
+    /// Ends the reads that no job after this one needs. One whose records were wanted again meanwhile goes on.
+    void end_reads(load_job& job) {
+        while (!last_uses_.empty() && last_uses_.top().first < now_) {
+            std::uint32_t const number = last_uses_.top().second;
+            last_uses_.pop();
+            record_run const run = reads_[number]->run;
+            if (std::uint64_t const wait = clear_repeats(run, number); wait != never) {
+                last_uses_.emplace(now_ + wait, number);
+                continue;
+            }
+            for_pages(run, [&](wanted_records::page& page, auto...) {
+                for (std::uint32_t& read : page.reads) read &= all_if(read != number);
+                wanted_.drop_if_empty(page);
+            });
+            bytes_held_ -= reads_[number]->bytes;
+            records_held_ -= run.size;
+            job.last_uses.push_back(std::move(reads_[number]));
+            unused_numbers_.push_back(number);
+        }
+    }
+
+    /// Returns the longest wait for a record of the read that was marked again, or `never`.
+    std::uint64_t clear_repeats(record_run run, std::uint32_t number) {
+        std::uint64_t longest = never;
+        for_pages(run, [&](wanted_records::page& page, auto...) {
+            std::uint32_t any = 0;
+            for (std::uint32_t const mark : page.marks) any |= mark;
+            for (std::size_t k = 0; any != 0 && k < page_size; ++k) {
+                if (page.reads[k] != number) continue;
+                std::uint64_t const wait = wait_of(std::exchange(page.marks[k], 0));
+                if (wait < seen() && (longest == never || wait > longest)) longest = wait;
+            }
+        });
+        return longest;
     }
 
     growing_run grow(index record) {
@@ -222,10 +303,9 @@ private:
         run.end += reach(run, run.end, 1, run.bounds.end() - run.end, limit);
         if (widest_gap_ != 0) { // Gaps fill up too.
             run.wanted = 0;
-            for_marks(run.run(), [&](index, std::uint32_t mark) {
+            for_open_records(run.run(), [&](wanted_records::page const& page, index record) {
                 ++run.wanted;
-                run.span = std::max(run.span, wait_of(mark));
-                return false;
+                run.span = std::max(run.span, wait_of(page.open_mark(record)));
             });
         }
         return run.wanted != before;
@@ -234,20 +314,45 @@ private:
     /// How many of the `most` records from `start` on, in a direction, belong to the run.
     std::uint64_t reach(growing_run& run, index start, int direction, std::uint64_t most, std::uint64_t limit) const {
         std::uint64_t taken = 0;
-        wanted_records::page* page = nullptr;
-        index record = start;
-        for (std::uint64_t k = 0; k < most && k - taken <= widest_gap_; ++k, record += static_cast<index>(direction)) {
-            if (page == nullptr || page->number != record / wanted_records::page_size) page = wanted_.find(record);
-            std::uint64_t const wait = page != nullptr ? wait_of((*page)[record]) : never;
+        std::uint64_t wanted = run.wanted;
+        std::uint64_t span = run.span;
+        for (std::uint64_t k = 0; k < most && k - taken <= widest_gap_;) {
+            index const record = direction > 0 ? start + k : start - k;
+            wanted_records::page const* const page = wanted_.find(record);
+            // Most of a block is whole pages that belong to it.
+            if (page != nullptr && k == taken && most - k >= page_size &&
+                record % page_size == (direction > 0 ? 0 : page_size - 1)) {
+                if (std::uint64_t const wait = longest_wait(*page); wait <= limit) {
+                    taken = k += page_size;
+                    wanted += page_size;
+                    span = std::max(span, wait);
+                    continue;
+                }
+            }
+            std::uint64_t const gap = k++ - taken;
+            std::uint64_t const wait = page != nullptr ? wait_of(page->open_mark(record)) : never;
             if (wait > limit) continue;
-            if (std::uint64_t const gap = k - taken;
-                gap != 0 && source_->bytes({direction > 0 ? record - gap : record + 1, gap}) > options_->max_gap_bytes)
+            if (gap != 0 && source_->bytes({direction > 0 ? record - gap : record + 1, gap}) > options_->max_gap_bytes)
                 break;
-            taken = k + 1;
-            ++run.wanted;
-            run.span = std::max(run.span, wait);
+            taken = k;
+            ++wanted;
+            span = std::max(span, wait);
         }
+        run.wanted = wanted;
+        run.span = span;
         return taken;
+    }
+
+    /// `never` unless all of the page's records are needed and have no read.
+    std::uint64_t longest_wait(wanted_records::page const& page) const {
+        auto const now = static_cast<std::uint32_t>(now_);
+        std::uint32_t longest = 0;
+        std::uint32_t closed = 0;
+        for (std::size_t k = 0; k < page_size; ++k) {
+            longest = std::max(longest, (page.marks[k] - now) & (is_marked - 1));
+            closed |= page.reads[k] | (~page.marks[k] & is_marked);
+        }
+        return closed == 0 ? longest : never;
     }
 
     /// The record's file, as far as a read can reach. A read of two files saves nothing, and fails with either.
@@ -288,13 +393,10 @@ private:
     bool is_nearly_all_needed(record_run run) {
         std::uint64_t whole = 0;
         std::uint64_t needed = 0;
-        for_marks(run, [&](index record, std::uint32_t mark) {
+        for_open_records(run, [&](wanted_records::page const& page, index record) {
             std::uint64_t const bytes = source_->bytes({record, 1});
-            std::uint64_t parts = 0;
-            for_needs(mark, [&](need const& each) { parts += each.bytes; });
             whole += bytes;
-            needed += std::min(parts, bytes);
-            return false;
+            needed += page.bytes.empty() ? bytes : std::min(page.bytes[record % page_size], bytes);
         });
         return whole - needed <= whole / 25;
     }
@@ -307,10 +409,15 @@ private:
     std::uint64_t widest_gap_;
 
     wanted_records wanted_;
-    std::vector<need> needs_ = std::vector<need>(256); // A ring, by time.
+    std::vector<std::shared_ptr<record_read>> reads_{nullptr}; // By number; 0 is none.
+    std::vector<std::uint32_t> unused_numbers_;
+    using timed_read = std::pair<std::uint64_t, std::uint32_t>; // A time, and a read's number.
+    std::priority_queue<timed_read, std::vector<timed_read>, std::greater<>> last_uses_;
+    std::uint64_t last_use_ = 0;
+    std::uint64_t bytes_held_ = 0;
+    std::uint64_t records_held_ = 0;
     std::uint64_t now_ = 0;
     std::uint64_t end_ = 0;
-    std::uint64_t job_needs_ = 0;
     std::uint64_t turn_ = 0;
     std::uint64_t short_span_ = 0;
     record_run file_;

@@ -78,6 +78,12 @@ public:
         std::size_t needs = 0;
         std::uint64_t sum = 0;
         bool const is_whole = job.parts.empty();
+        if (is_whole && job.read_of.empty()) {
+            for (index const record : job.records) sum += stored_->bytes({record, 1});
+            job.own_needs = job.records.size();
+            job.own_bytes = sum;
+            return;
+        }
         for (std::size_t k = 0; k < job.records.size(); ++k) {
             if (!job.is_own(k)) continue;
             ++needs;

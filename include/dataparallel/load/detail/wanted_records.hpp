@@ -11,7 +11,7 @@
 
 namespace dataparallel::detail {
 
-/// A mark other than 0 for each of some records. Neighbours share a page, so a run is walked as an array.
+/// A few numbers for each of some records; 0 means none. Neighbours share a page, so a run is walked as an array.
 class wanted_records {
 public:
     static constexpr std::size_t page_size = 128;
@@ -19,16 +19,19 @@ public:
     struct page {
         index number = 0;
         page* next = nullptr;
-        std::uint32_t marked = 0;
-        /// Record k is at k + 1, so that each has two neighbours. Those beyond the page stay 0.
-        std::array<std::uint32_t, page_size + 2> marks{};
+        std::array<std::uint32_t, page_size> marks{}; ///< When it is needed last.
+        std::array<std::uint32_t, page_size> reads{}; ///< Which read holds it.
+        std::vector<std::uint64_t> bytes;             ///< How much of it is needed; empty unless parts are read.
 
-        std::uint32_t& operator[](index record) { return marks[record % page_size + 1]; }
+        /// Its mark, unless a read holds it.
+        std::uint32_t open_mark(index record) const {
+            return reads[record % page_size] == 0 ? marks[record % page_size] : 0;
+        }
     };
 
     std::size_t pages() const { return pages_; }
 
-    /// Null if none of its records is marked.
+    /// Null if its records have no marks and no reads.
     page* find(index record) const {
         page* found = buckets_[bucket_of(record / page_size)];
         while (found != nullptr && found->number != record / page_size) found = found->next;
@@ -37,7 +40,7 @@ public:
 
     std::uint32_t mark_of(index record) const {
         page* const found = find(record);
-        return found != nullptr ? (*found)[record] : 0;
+        return found != nullptr ? found->open_mark(record) : 0;
     }
 
     page& find_or_add(index record) {
@@ -45,13 +48,13 @@ public:
         return found != nullptr ? *found : add(record / page_size);
     }
 
-    /// Call it after setting `cleared` of the page's marks to 0.
-    void note_cleared(page& from, std::uint32_t cleared) {
-        from.marked -= cleared;
-        if (from.marked != 0) return;
-        page** link = &buckets_[bucket_of(from.number)];
-        while (*link != &from) link = &(*link)->next;
-        *link = from.next;
+    void drop_if_empty(page& from) {
+        std::uint32_t any = 0;
+        for (std::size_t k = 0; k < page_size; ++k) any |= from.marks[k] | from.reads[k];
+        if (any != 0) return;
+        page** place = &buckets_[bucket_of(from.number)];
+        while (*place != &from) place = &(*place)->next;
+        *place = from.next;
         from.next = std::exchange(unused_, &from);
         --pages_;
     }
@@ -62,7 +65,7 @@ private:
     void link(page& added) { added.next = std::exchange(buckets_[bucket_of(added.number)], &added); }
 
     [[gnu::noinline]] page& add(index number) {
-        if (8 * ++pages_ > buckets_.size()) {
+        if (16 * ++pages_ > buckets_.size()) {
             auto const before = std::exchange(buckets_, std::vector<page*>(4 * buckets_.size()));
             shift_ -= 2;
             for (page* chain : before)
