@@ -26,7 +26,7 @@ struct part_round {
     template <class Size, class Byte>
     std::vector<Size> sizes(std::span<std::span<Byte> const> parts) const {
         std::vector<Size> found(parts.size());
-        std::ranges::transform(parts, found.begin(), [this](auto part) { return static_cast<Size>(of(part).size()); });
+        for (std::size_t rank = 0; rank < parts.size(); ++rank) found[rank] = static_cast<Size>(of(parts[rank]).size());
         return found;
     }
 
