@@ -2,10 +2,17 @@
 // Its argument is a folder in which to keep the files between runs; they take 3 GB.
 
 #include <dataparallel/comm/single_communicator.hpp>
-#include <dataparallel/dataparallel.hpp>
 #include <dataparallel/format/megatron_mapped.hpp>
 #include <dataparallel/load/cached_lengths.hpp>
 #include <dataparallel/load/loader.hpp>
+#include <dataparallel/order/block_shuffle.hpp>
+#include <dataparallel/order/shuffle.hpp>
+#include <dataparallel/plan/batch.hpp>
+#include <dataparallel/plan/checkpoint_text.hpp>
+#include <dataparallel/plan/concatenate.hpp>
+#include <dataparallel/plan/pack.hpp>
+#include <dataparallel/records/computed_records.hpp>
+#include <dataparallel/storage/local.hpp>
 
 #include <support/files.hpp>
 #include <support/memory.hpp>
@@ -86,7 +93,7 @@ figures first_step(dp::plan const& plan, Source const& source, std::function<fig
     return found;
 }
 
-figures start(fs::path const& folder, bool is_packed, bool is_cached) {
+figures start(fs::path const& folder, std::string const& plan, bool is_cached) {
     double const memory_before = status_bytes("RssAnon:");
     auto const began = std::chrono::steady_clock::now();
     auto const so_far = [&] {
@@ -100,7 +107,12 @@ figures start(fs::path const& folder, bool is_packed, bool is_cached) {
     corpus const tokens = is_cached ? dp::map_megatron<std::uint16_t>(comm, disk, files, cache) : corpus(disk, files);
     dp::column const lengths = is_cached ? dp::cached_lengths(comm, tokens, cache) : dp::column(tokens.lengths());
     auto const documents = dp::indices(tokens.size()) | dp::shuffle({.seed = 7});
-    if (is_packed)
+    if (plan == "lanes")
+        return first_step(dp::indices(tokens.size()) |
+                              dp::block_shuffle({.block_size = 2000, .buffer_blocks = 4, .lanes = 8}) |
+                              dp::pack(lengths, {.max_tokens = 8192, .batches_per_step = 8}),
+                          tokens, so_far);
+    if (plan == "packs")
         return first_step(documents | dp::pack(lengths, {.max_tokens = 8192, .batches_per_step = 8, .window = 100'000}),
                           tokens, so_far);
     auto const rows = documents | dp::concatenate(lengths, {.length = 2048});
@@ -137,9 +149,9 @@ int main(int argc, char** argv) {
     for (std::uint64_t const millions : {5U, 50U}) {
         auto const folder = root / std::to_string(millions);
         in_new_process([&] { return write_shards(folder / "data", millions * 1'000'000), figures(); });
-        for (bool const is_packed : {false, true}) {
+        for (char const* const plan : {"rows", "packs", "lanes"}) {
             auto const run = [&](bool is_cached) {
-                return in_new_process([&] { return start(folder, is_packed, is_cached); });
+                return in_new_process([&] { return start(folder, plan, is_cached); });
             };
             fs::remove_all(folder / "cache");
             figures const plain = run(false);
@@ -149,10 +161,11 @@ int main(int argc, char** argv) {
                 later = std::ranges::min(later, run(true), {}, &figures::milliseconds);
             if (first.digest != plain.digest || later.digest != plain.digest)
                 throw std::runtime_error("the first step differs with a cache");
-            std::printf("%-6s %8dM", is_packed ? "packs" : "rows", static_cast<int>(millions));
+            std::printf("%-6s %8dM", plan, static_cast<int>(millions));
             for (figures const& one : {plain, first, later})
                 std::printf(" %7.1f ms %5.1f MiB", one.milliseconds, one.mebibytes);
             std::printf(" %12.4f\n", later.milliseconds / plain.milliseconds);
+            std::fflush(stdout);
         }
     }
 }

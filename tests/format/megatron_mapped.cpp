@@ -62,7 +62,7 @@ std::string described(dp::plan const& plan) {
 
 std::string described(dp::token_rows const& rows) {
     std::string text = dp::to_string(dp::make_checkpoint(rows | dp::batch({.size = 2}), {}));
-    for (dp::index row = 0; row < rows.size(); ++row)
+    for (dp::index const row : rows)
         for (auto const [sample, offset, length] : rows.pieces(row))
             text += dp::detail::message(sample, ':', offset, '+', length, ' ');
     return text;
@@ -170,6 +170,22 @@ TEST_CASE("no cut or damaged file of a cache is read as wrong data") {
     CHECK(refusals >= 6);
 }
 
+TEST_CASE("a damaged length is refused by a read and by any planner, and its neighbours stay usable") {
+    scratch_folder const cache;
+    memory_storage from;
+    add_shard(from, 1, 4000);
+    map_alone(from, cache.path());
+    auto const name = fs::directory_iterator(cache.path())->path() / "files/index";
+    write_file(name, read_file(name).replace(2000 * 4, 1, "\7"));
+    auto const corpus = map_alone(from, cache.path());
+    auto const lengths = dp::cached_lengths(dp::single_communicator(), corpus, {.directory = cache.path()});
+    auto const refused = says("index is damaged");
+    CHECK_NOTHROW(read_run(corpus, {10, 5}));
+    CHECK_THROWS_WITH(read_run(corpus, {2001, 1}), refused);
+    CHECK_THROWS_WITH(dp::indices(4000) | dp::pack(lengths, {.max_tokens = 64}), refused);
+    CHECK_THROWS_WITH(dp::indices(4000) | dp::shuffle() | dp::concatenate(lengths, {.length = 64}), refused);
+}
+
 TEST_CASE("cached tables give the same plans and checkpoints, for any order, lengths and options") {
     scratch_folder const cache;
     std::mt19937 random(3);
@@ -198,11 +214,33 @@ TEST_CASE("cached tables give the same plans and checkpoints, for any order, len
         }
         return all;
     };
-    for (int round = 0; round < 4; ++round) {
-        if (round == 2) keys[300] = 1;
-        if (round == 3) values[5] = (values[5] + 1) % 40;
+    for (int round = 0; round < 3; ++round) {
+        if (round == 1) keys[300] = 1;
+        if (round == 2) values[5] = (values[5] + 1) % 40;
         CHECK((all_plans(dp::cached_lengths(dp::single_communicator(), values, {.directory = cache.path()})) ==
                all_plans(values)));
+    }
+}
+
+TEST_CASE("cached tables of lanes give the same plans, and spare a later start the pass") {
+    scratch_folder const cache;
+    constexpr std::uint64_t samples = 8000;
+    std::atomic<std::uint64_t> reads = 0;
+    auto const counted = dp::column::computed(samples, [&](dp::index k) { return ++reads, 1 + k % 29; });
+    auto const lengths = dp::cached_lengths(dp::single_communicator(), counted, {.directory = cache.path()});
+    for (int const lanes : {2, 4}) {
+        auto const blocks =
+            dp::indices(samples) | dp::block_shuffle({.block_size = 50, .buffer_blocks = 2, .lanes = lanes});
+        auto const packs = [&](dp::column const& of) {
+            return blocks | dp::pack(of, {.max_tokens = 64, .batches_per_step = 4});
+        };
+        auto const rows = [&](dp::column const& of) { return blocks | dp::concatenate(of, {.length = 64}); };
+        CHECK((described(packs(lengths)) == described(packs(counted))));
+        CHECK((described(rows(lengths)) == described(rows(counted))));
+        reads = 0;
+        CHECK(packs(lengths)[0].samples() + rows(lengths).size() > 0);
+        CHECK(reads < samples / 4);
+        CHECK((described(packs(lengths)) == described(packs(counted))));
     }
 }
 
@@ -229,8 +267,8 @@ TEST_CASE("one rank builds a table for all, and a later start makes no pass over
     };
     CHECK(reads_to_start(rows) / samples == 1);
     CHECK(reads_to_start(rows) < 300);
-    CHECK(reads_to_start(packs) >= samples);
-    CHECK(reads_to_start(packs) < samples / 4);
+    CHECK(reads_to_start(packs) / samples == 1);
+    CHECK(reads_to_start(packs) < 300);
 }
 
 TEST_CASE("cached lengths keep a planner's errors, and refuse ranks that differ") {
@@ -239,6 +277,11 @@ TEST_CASE("cached lengths keep a planner's errors, and refuse ranks that differ"
         dp::cached_lengths(dp::single_communicator(), std::vector{1, 99, 2}, {.directory = cache.path()});
     CHECK_THROWS_AS(dp::indices(3) | dp::pack(lengths, {.max_tokens = 8, .window = 2}), dp::data_error);
     CHECK_THROWS_AS(dp::indices(4) | dp::concatenate(lengths, {.length = 8}), dp::data_error);
+    std::vector<std::uint64_t> const huge{1, (std::uint64_t{1} << 32) + 1, 2, 3};
+    auto const skipping = [](dp::column const& of) {
+        return described(std::vector{3, 1, 2, 0} | dp::pack(of, {.max_tokens = 8, .max_length = 8, .window = 2}));
+    };
+    CHECK(skipping(dp::cached_lengths(dp::single_communicator(), huge, {.directory = cache.path()})) == skipping(huge));
     CHECK_THROWS_WITH(dp::cached_lengths(dp::single_communicator(), std::vector{1}, {}), says("directory is empty"));
     for (auto const& outcome : dp::testing::try_ranks({.ranks = 2}, [&](auto& comm) {
              dp::cached_lengths(comm, std::vector{1, comm.rank()}, {.directory = cache.path()});

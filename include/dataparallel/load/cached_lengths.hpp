@@ -7,7 +7,9 @@
 #include <dataparallel/comm/single_communicator.hpp>
 #include <dataparallel/plan/detail/plan_tables.hpp>
 
+#include <algorithm>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <filesystem>
@@ -24,9 +26,7 @@ namespace detail {
 /// lock and not in a collective: the first to come builds the table, and the others wait for it.
 class cached_tables final : public table_store {
 public:
-    /// `mapped` is empty, or has the column's values, which are then checked before a table is made of them.
-    cached_tables(build_once_options options, std::uint64_t values, shared_table<std::uint32_t> mapped)
-        : options_(std::move(options)), values_(values), mapped_(std::move(mapped)) {}
+    cached_tables(build_once_options options, std::uint64_t values) : options_(std::move(options)), values_(values) {}
 
     std::uint64_t column_digest() const override { return values_; }
 
@@ -37,7 +37,6 @@ public:
         auto const build = [&](disk::path const& staging) {
             std::vector<std::uint64_t> table;
             try {
-                mapped_.checked();
                 table = make();
             } catch (...) {
                 failure = std::current_exception();
@@ -57,15 +56,27 @@ public:
 private:
     build_once_options options_;
     std::uint64_t values_;
-    shared_table<std::uint32_t> mapped_;
 };
 
-/// Lengths as a range that keeps them alive.
-struct held_lengths {
-    shared_table<std::uint32_t> table;
+/// Lengths that it keeps alive, and checks as it reads them if they are mapped.
+class checked_lengths final : public column_source {
+public:
+    explicit checked_lengths(shared_table<std::uint32_t> table) : table_(std::move(table)) {}
 
-    std::uint32_t const* begin() const { return table.unchecked().data(); }
-    std::uint32_t const* end() const { return begin() + table.size(); }
+    void gather(std::span<index> positions, std::string_view /*what*/) const override {
+        constexpr std::size_t lookahead = 32;
+        for (std::size_t k = 0; k < positions.size(); ++k) {
+            __builtin_prefetch(&table_.unchecked()[positions[std::min(k + lookahead, positions.size() - 1)]]);
+            positions[k] = table_[positions[k]];
+        }
+    }
+
+    void fill(index first, std::span<index> out, std::string_view /*what*/) const override {
+        std::ranges::copy(table_.checked(first, out.size()), out.begin());
+    }
+
+private:
+    shared_table<std::uint32_t> table_;
 };
 
 inline std::uint64_t checksum_of_column(column const& values) {
@@ -86,20 +97,20 @@ inline std::uint64_t digest_of_some(column const& values) {
     return all.value();
 }
 
-/// Collective.
+/// Collective. `mapped` is null, or has the lengths.
 inline column with_cached_tables(any_communicator const& comm, column lengths, build_once_options options,
-                                 shared_table<std::uint32_t> const& mapped) {
+                                 stored_bytes const* mapped) {
     std::uint64_t const values = run_together(comm, [&] {
         if (options.directory.empty()) fail<config_error>("cached_lengths: directory is empty; set it to a folder");
         options.directory = std::filesystem::absolute(options.directory);
         lengths = lengths.kept();
-        std::uint64_t const content = mapped.stored()       ? mapped.stored()->digest()
+        std::uint64_t const content = mapped != nullptr     ? mapped->digest()
                                       : options.key.empty() ? checksum_of_column(lengths)
                                                             : digest_of_some(lengths);
         return digest_of(options.key, lengths.size(), content);
     });
     check_agreement(comm, values, "the lengths or the key of cached_lengths");
-    lengths.set_tables(std::make_shared<cached_tables const>(std::move(options), values, mapped));
+    lengths.set_tables(std::make_shared<cached_tables const>(std::move(options), values));
     return lengths;
 }
 
@@ -112,7 +123,7 @@ inline column with_cached_tables(any_communicator const& comm, column lengths, b
 /// If `cache.key` is empty, this call reads the lengths to tell them from others. Otherwise the key stands for them,
 /// and must change when they do. A named container is copied, and a view is borrowed.
 inline column cached_lengths(any_communicator const& comm, column lengths, build_once_options const& cache) {
-    return detail::with_cached_tables(comm, std::move(lengths), cache, {});
+    return detail::with_cached_tables(comm, std::move(lengths), cache, nullptr);
 }
 
 /// As above, for the lengths of Megatron files, which it keeps alive. Those from `map_megatron` need no key and no
@@ -122,7 +133,9 @@ template <class Source>
         { source.length_table() } -> std::convertible_to<detail::shared_table<std::uint32_t>>;
     }
 column cached_lengths(any_communicator const& comm, Source const& source, build_once_options const& cache) {
-    return detail::with_cached_tables(comm, detail::held_lengths{source.length_table()}, cache, source.length_table());
+    detail::shared_table<std::uint32_t> const table = source.length_table();
+    return detail::with_cached_tables(comm, column(std::make_shared<detail::checked_lengths>(table), table.size()),
+                                      cache, table.stored());
 }
 
 } // namespace dataparallel

@@ -161,6 +161,9 @@ public:
 
     // The rest is for the library's own use.
 
+    column(std::shared_ptr<detail::column_source const> source, std::uint64_t size)
+        : source_(std::move(source)), size_(size) {}
+
     /// The values `value_of(0)` to `value_of(size - 1)`.
     template <class ValueOf>
     static column computed(std::uint64_t size, ValueOf value_of) {

@@ -67,6 +67,9 @@ public:
     /// Stands for the values in a checkpoint.
     virtual std::uint64_t digest() const = 0;
 
+    /// Writes the lengths of the samples from position `first` on, if a planner has given it those, and says whether.
+    virtual bool fill_lengths(index /*first*/, std::span<std::uint64_t> /*out*/) const { return false; }
+
     /// Whether every position holds itself.
     virtual bool is_identity() const { return false; }
 

@@ -85,6 +85,7 @@ private:
     /// `samples` is read only if the order is not a permutation.
     void read_lengths(index first, std::span<index> samples, std::span<std::uint64_t> lengths) const {
         if (ascending_) return lengths_.fill(first, lengths, "lengths");
+        if (source_.fill_lengths(first, lengths)) return;
         std::ranges::copy(samples, lengths.begin());
         lengths_.gather(lengths, "lengths");
     }

@@ -39,11 +39,15 @@ public:
 
     explicit plan_tables(column const& lengths, column const& groups = {}) : store_(lengths.tables()) {
         if (!store_) return;
+        lengths_ = lengths;
         key_.add(groups.size());
         key_.add(groups.tables() ? groups.tables()->column_digest() : lazy_digest().of(groups, "groups"));
     }
 
     bool are_stored() const { return store_ != nullptr; }
+
+    /// Empty unless the tables are stored.
+    column const& lengths() const { return lengths_; }
 
     [[nodiscard]] plan_tables of(order const& samples) const {
         if (!store_) return *this;
@@ -66,6 +70,7 @@ public:
 
 private:
     std::shared_ptr<table_store const> store_;
+    column lengths_;
     digest key_;
 };
 

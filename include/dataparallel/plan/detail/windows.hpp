@@ -4,6 +4,7 @@
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/plan/detail/laned_batches.hpp>
 #include <dataparallel/plan/detail/length_rules.hpp>
+#include <dataparallel/plan/detail/ordered_lengths.hpp>
 #include <dataparallel/plan/detail/plan_in_1_0.hpp>
 #include <dataparallel/plan/detail/plan_tables.hpp>
 #include <dataparallel/plan/detail/windowed_batches.hpp>
@@ -33,9 +34,8 @@ inline plan plan_windows(order const& samples, plan_state state, std::uint64_t w
         state.list = planner(samples);
         return plan(std::move(state));
     }
-    window_maker const make = [samples, planner](interval part) {
-        return planner(slice(samples, part.first, part.size()));
-    };
+    window_maker const make = [ordered = ordered_lengths(samples, holds_all ? plan_tables() : tables),
+                               planner](interval part) { return planner(ordered.part(part.first, part.size())); };
     std::vector<std::shared_ptr<batch_list const>> held;
     auto const table =
         (holds_all ? plan_tables() : tables).with(state.options_digest).of(samples).get("window-counts-v2", [&] {
