@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <memory>
 #include <span>
 #include <string>
 #include <utility>
@@ -59,23 +60,25 @@ public:
 
     std::span<std::byte const> operator[](std::size_t k) const {
         require_good(k);
-        return {starts_.empty() ? first_ + k * stride_ : starts_[k], stride_};
+        return {starts_ ? starts_[k] : first_ + k * stride_, stride_};
     }
 
 private:
     void find_records(fixed_layout layout) {
         auto const cut = [&](file_piece const& piece, std::span<std::byte const> bytes) {
-            first_ = bytes.data();
-            if (piece.size == size()) return;
-            starts_.resize(size());
-            for (std::size_t k = 0; k < piece.size; ++k) starts_[piece.place + k] = bytes.data() + k * stride_;
+            if (piece.size == size()) {
+                first_ = bytes.data();
+                return;
+            }
+            if (!starts_) starts_ = std::make_unique_for_overwrite<std::byte const*[]>(size());
+            for (std::size_t k = 0; k < piece.size; ++k) starts_[piece.place + k] = bytes.data() + k * layout.stride;
         };
         read_pieces(layout, cut, layout.alignment());
     }
 
     std::size_t stride_;
     std::byte const* first_ = nullptr;
-    std::vector<std::byte const*> starts_;
+    std::unique_ptr<std::byte const*[]> starts_;
 };
 
 } // namespace detail

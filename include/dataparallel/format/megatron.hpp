@@ -2,11 +2,11 @@
 
 // Needs only the standard library.
 
+#include <dataparallel/format/detail/megatron_block.hpp>
 #include <dataparallel/format/detail/megatron_index.hpp>
 #include <dataparallel/records/file_block.hpp>
 
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <memory>
 #include <ranges>
@@ -50,34 +50,6 @@ inline std::vector<file_info> megatron_data_files(any_storage const& from, std::
     for (auto& file : data) file = from.stat(file.name);
     return data;
 }
-
-/// Returns what is wrong, or nothing.
-template <class Stored, class Token>
-std::string convert_tokens(std::byte const* from, std::span<Token> out) {
-    auto const stored = [from](std::size_t k) { return +load_unaligned<Stored>(from + k * sizeof(Stored)); };
-    if constexpr (!std::in_range<Token>(+std::numeric_limits<Stored>::min()) ||
-                  !std::in_range<Token>(+std::numeric_limits<Stored>::max())) {
-        for (std::size_t k = 0; k < out.size(); ++k)
-            if (!std::in_range<Token>(stored(k)))
-                return message("the token ", stored(k),
-                               " does not fit the type that it is read as; choose a wider one");
-    }
-    // In groups of a fixed size, which compilers vectorise at -O2.
-    constexpr std::size_t group = 16;
-    std::size_t k = 0;
-    for (; k + group <= out.size(); k += group) {
-        auto const values = load_unaligned<std::array<Stored, group>>(from + k * sizeof(Stored));
-        for (std::size_t j = 0; j < group; ++j) out[k + j] = static_cast<Token>(+values[j]);
-    }
-    for (; k < out.size(); ++k) out[k] = static_cast<Token>(stored(k));
-    return {};
-}
-
-template <class Token>
-struct megatron_block : view_block<std::span<Token const>> {
-    using view_block<std::span<Token const>>::view_block;
-    using file_block::free_reads;
-};
 
 } // namespace detail
 
@@ -161,12 +133,14 @@ public:
     void read_tokens(index sequence, std::uint64_t offset, std::span<Token> out) const {
         require_tokens({sequence, offset, out.size()});
         auto const file = file_of(sequence);
-        auto const width = index_->shard_of(file).width;
-        auto const first_byte = byte_offset(sequence) + offset * width;
-        if (is_native(file)) return read_bytes(files()[file], first_byte, std::as_writable_bytes(out));
-        detail::read_buffer<std::byte> const stored(out.size() * width);
-        read_bytes(files()[file], first_byte, stored.all());
-        if (auto const reason = convert(file, stored.all().data(), out); !reason.empty()) refuse(sequence, reason);
+        auto const code = index_->shard_of(file).code;
+        auto const range = locate(file, sequence, offset, out.size());
+        if (code == detail::megatron_code<Token>)
+            return read_bytes(files()[file], range.offset, std::as_writable_bytes(out));
+        detail::read_buffer<std::byte> const stored(range.size);
+        read_bytes(files()[file], range.offset, stored.all());
+        if (auto const reason = detail::convert_tokens(code, stored.all().data(), out); !reason.empty())
+            refuse(sequence, reason);
     }
 
     /// The tokens of several pieces, `{sequence, offset, length}`, end to end: a row of `concatenate`, or a batch's.
@@ -197,14 +171,6 @@ private:
     }
 
     bool is_oversize(std::uint64_t length) const { return length * sizeof(Token) > limit_; }
-    bool is_native(std::size_t file) const { return index_->shard_of(file).code == detail::megatron_code<Token>; }
-
-    std::string convert(std::size_t file, std::byte const* stored, std::span<Token> out) const {
-        std::string reason;
-        detail::with_megatron_type(index_->shard_of(file).code,
-                                   [&]<class Stored>(Stored) { reason = detail::convert_tokens<Stored>(stored, out); });
-        return reason;
-    }
 
     [[noreturn]] void refuse(index sequence, std::string const& why) const {
         detail::fail<data_error>(format_name(), ": ", to_string(origin(sequence)), ": ", why);
@@ -254,45 +220,12 @@ private:
         return parted;
     }
 
-    /// Gives a block's records their tokens: the stored ones if they are of type `Token`, and else converted ones.
-    /// `total()` is the size of all the records in bytes.
-    template <class Total>
-    class setter {
-    public:
-        setter(megatron_records const& source, block& result, Total total)
-            : source_(source), result_(result), total_(total) {}
-
-        void set(std::size_t file, std::size_t place, std::byte const* stored, std::uint64_t length) {
-            if (source_.is_native(file)) {
-                has_views_ = true;
-                return result_.set(place, {reinterpret_cast<Token const*>(stored), length});
-            }
-            if (free_ == nullptr) free_ = result_.template allocate<Token>(total_() / sizeof(Token)).data();
-            std::span const tokens(std::exchange(free_, free_ + length), length);
-            if (auto reason = source_.convert(file, stored, tokens); !reason.empty())
-                result_.reject(place, std::move(reason));
-            result_.set(place, tokens);
-        }
-
-        void finish() {
-            if (!has_views_) result_.free_reads();
-        }
-
-    private:
-        megatron_records const& source_;
-        block& result_;
-        Total total_;
-        Token* free_ = nullptr;
-        bool has_views_ = false;
-    };
-
     block read_whole(block result, std::span<record_run const> runs) const {
         auto const total = [&] {
             std::uint64_t sum = 0;
             for (record_run const run : runs) sum += bytes(run);
             return sum;
         };
-        setter<decltype(total)> records(*this, result, total);
         auto const run_of = [&](file_piece const& at) {
             return record_run{records_of(at.file).first + at.first, at.size};
         };
@@ -301,15 +234,15 @@ private:
             return locate(at.file, run.first, 0, bytes(run) / sizeof(Token));
         };
         result.read_pieces(find, [&](file_piece const& at, std::span<std::byte const> stored) {
-            auto const width = index_->shard_of(at.file).width;
+            auto const& shard = index_->shard_of(at.file);
             for (auto place = at.place; std::uint64_t const length : index_->checked_lengths(run_of(at))) {
                 if (is_oversize(length))
                     return result.reject(place, detail::over_limit(length * sizeof(Token), limit_));
-                records.set(at.file, place++, stored.data(), length);
-                stored = stored.subspan(length * width);
+                result.set_stored(place++, shard.code, stored.data(), length, total);
+                stored = stored.subspan(length * shard.width);
             }
         });
-        records.finish();
+        result.free_converted_reads();
         return result;
     }
 
@@ -322,15 +255,14 @@ private:
                 if (auto const wanted = within(part).length * sizeof(Token); wanted <= limit) sum += wanted;
             return sum;
         };
-        setter<decltype(total)> records(*this, result, total);
         auto const find = [&](file_piece const& at) { return locate(at.file, parts[at.place], limit); };
         result.read_pieces(find, [&](file_piece const& at, std::span<std::byte const> stored) {
             auto const length = within(parts[at.place]).length;
             if (length * sizeof(Token) > limit)
                 return result.reject(at, detail::over_limit(length * sizeof(Token), limit));
-            records.set(at.file, at.place, stored.data(), length);
+            result.set_stored(at.place, index_->shard_of(at.file).code, stored.data(), length, total);
         });
-        records.finish();
+        result.free_converted_reads();
         return result;
     }
 

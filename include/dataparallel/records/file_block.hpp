@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <ranges>
@@ -31,10 +33,13 @@ public:
     template <std::ranges::forward_range Runs>
     file_block(file_table table, Runs const& runs)
         : table_(std::move(table)), runs_(std::ranges::begin(runs), std::ranges::end(runs)) {
+        std::uint64_t const records = table_.size();
+        std::uint64_t sum = 0;
         for (record_run const run : runs_) {
-            table_.require_run(run);
-            size_ = detail::checked_add(size_, run.size, "the size of a block");
+            if (run.first > records || run.size > records - run.first) table_.require_run(run);
+            sum = detail::checked_add(sum, run.size, "the size of a block");
         }
+        size_ = sum;
     }
 
     std::size_t size() const { return size_; }
@@ -60,14 +65,26 @@ public:
                 if (auto const bytes = read(piece, range.offset, range.size, alignment)) cut(piece, *bytes);
             });
         std::vector<request> requests;
-        requests.reserve(runs_.size());
-        for (std::uint64_t place = 0; record_run const run : runs_) {
-            table_.for_each_piece(run, [&](file_piece piece) {
-                piece.place += place;
+        auto const request_later = [&](file_piece const& piece, byte_range range) {
+            requests.push_back({{range.offset}, piece, range.size});
+        };
+        if (table_.is_mapped()) {
+            // A file shares its entry with few others, and is looked up again only if one of them came between.
+            std::vector<viewed_file> viewed(std::bit_ceil(std::min(table_.files().size(), 4 * runs_.size())));
+            for_pieces_of_runs([&, mask = viewed.size() - 1](file_piece const& piece) {
                 byte_range const range = locate(piece);
-                requests.push_back({{range.offset}, piece, range.size});
+                viewed_file& entry = viewed[piece.file & mask];
+                if (entry.file != piece.file) [[unlikely]]
+                    entry = {piece.file, view_of(file_of(piece))};
+                if (range.offset < entry.bytes.size() && range.size <= entry.bytes.size() - range.offset &&
+                    (range.offset & (alignment - 1)) == 0) [[likely]]
+                    cut(piece, std::span<std::byte const>(entry.bytes.data() + range.offset, range.size));
+                else
+                    request_later(piece, range);
             });
-            place += run.size;
+        } else {
+            requests.reserve(runs_.size());
+            for_pieces_of_runs([&](file_piece const& piece) { request_later(piece, locate(piece)); });
         }
         fetch_by_file(requests, alignment);
         for (request const& one : requests)
@@ -129,6 +146,26 @@ private:
         bool is_good = true;
     };
 
+    struct viewed_file {
+        std::size_t file = std::numeric_limits<std::size_t>::max();
+        std::span<std::byte> bytes = {};
+    };
+
+    /// Most runs lie in the file of the one before, and need no search.
+    template <class Visit>
+    void for_pieces_of_runs(Visit visit) const {
+        std::size_t file = 0;
+        record_run of_file;
+        for (std::uint64_t place = 0; record_run const run : runs_)
+            for (index at = run.first; at < run.end();) {
+                if (at - of_file.first >= of_file.size) of_file = table_.records_of(file = table_.file_of(at));
+                auto const records = std::min(run.end(), of_file.end()) - at;
+                visit(file_piece{file, at - of_file.first, records, place});
+                at += records;
+                place += records;
+            }
+    }
+
     void fetch_by_file(std::span<request> requests, std::size_t alignment) {
         auto const file = [](request const& one) { return one.piece.file; };
         if (!std::ranges::is_sorted(requests, {}, file)) std::ranges::sort(requests, {}, file);
@@ -156,15 +193,19 @@ private:
         copy(file, requests);
     }
 
-    bool try_view(file_info const& file, std::span<request> requests) {
+    /// All of a file, valid while the block is; nothing if it is not mapped.
+    std::span<std::byte> view_of(file_info const& file) {
         auto mapped = table_.is_mapped() ? table_.local()->try_map(file, table_.detects_changes()) : nullptr;
-        if (!mapped) return false;
+        if (!mapped) return {};
         auto const whole = mapped->pages.bytes();
         read_.keep(std::move(mapped));
-        for (request& one : requests) {
-            one.out = whole.subspan(one.offset, one.size);
-            __builtin_prefetch(one.out.data());
-        }
+        return whole;
+    }
+
+    bool try_view(file_info const& file, std::span<request> requests) {
+        auto const whole = view_of(file);
+        if (whole.empty()) return false;
+        for (request& one : requests) one.out = whole.subspan(one.offset, one.size);
         return true;
     }
 
