@@ -61,7 +61,7 @@ std::string described(dp::plan const& plan) {
 }
 
 std::string described(dp::token_rows const& rows) {
-    std::string text = dp::to_string(dp::make_checkpoint(rows | dp::batch({.size = 2}), {}));
+    std::string text = dp::to_string(dp::make_checkpoint(rows | dp::batch({.size = 2, .batches_per_step = 4}), {}));
     for (dp::index const row : rows)
         for (auto const [sample, offset, length] : rows.pieces(row))
             text += dp::detail::message(sample, ':', offset, '+', length, ' ');
