@@ -182,6 +182,17 @@ TEST_CASE("a page with status 200 is never data, whatever its length") {
     }
 }
 
+TEST_CASE("a body without a type is not data from a server that gives types") {
+    std::string const typed = "Content-Type: application/octet-stream\r\n";
+    std::string const data = http_reply(200, "0123456789", 0, typed);
+    scripted_server const server(in_turn({http_reply(200, "Busy"), http_reply(200, "456789", 0, typed), data,
+                                          http_reply(200, "Wait a bit"), data, http_reply(200, "Wait a bit")}));
+    dp::hdfs_storage const hdfs(options_for(server));
+    CHECK(read_text(hdfs, "f", 0, 10) == "0123456789"); // The type shows only after "Busy" was taken.
+    CHECK(read_text(hdfs, "f", 0, 10) == "0123456789");
+    CHECK_THROWS_WITH(read_text(hdfs, "f", 0, 10), says("without a content type"));
+}
+
 TEST_CASE("a listing or a status that is not one is retried, and none of it is kept") {
     auto const good = entries_text(entry_text("a"));
     for (auto const& body : {std::string("<html>Wait</html>"), good.substr(0, good.size() - 2),

@@ -90,20 +90,29 @@ public:
         detail::require_file_name(name, who);
         if (path_of(name).find('%') != std::string::npos)
             refuse(name, "some DataNodes decode a '%' twice and open another file; rename it");
-        auto const require_within = [&, whole = out.size(), first = offset] {
-            detail::require_within(name, stat(name).size, first, whole, who);
-        };
+        auto const require_within = [&] { detail::require_within(name, stat(name).size, offset, out.size(), who); };
         if (out.empty() || offset >> 62 != 0) return require_within();
+        std::size_t filled = 0;
+        bool holds_untyped = false;
         retry(name, [&](attempts& tried) {
-            auto const [answer, data_node] = open(name, offset, out);
+            auto const [answer, data_node] = open(name, offset + filled, out.subspan(filled));
             auto verdict = judge_hdfs(answer);
             if (verdict.kind == verdicts::refused || verdict.kind == verdicts::missing) return verdict;
             if (!data_node.empty() && verdict.kind != verdicts::unanswered) state_->has_reached_data_node = true;
-            state_->bytes += answer.received;
-            offset += answer.received;
-            out = out.subspan(answer.received);
-            if (out.empty()) return detail::hdfs_verdict{};
-            if (answer.received >= progress_bytes) tried.restart();
+            if (answer.is_typed)
+                state_->gives_types = true;
+            else if (answer.received != 0)
+                holds_untyped = true;
+            if (holds_untyped && state_->gives_types) { // Those bytes were not this server's, so the read starts over.
+                filled = 0;
+                holds_untyped = false;
+                verdict = detail::foreign_answer("a body without a content type");
+            } else {
+                state_->bytes += answer.received;
+                filled += answer.received;
+                if (filled == out.size()) return detail::hdfs_verdict{};
+                if (answer.received >= progress_bytes) tried.restart();
+            }
             if (verdict.kind == verdicts::good) verdict = {verdicts::transient, "the answer ended early"};
             // Servers answer a read past the end in several ways, none of which says so plainly.
             if (verdict.kind == verdicts::transient && answer.transport == CURLE_OK && answer.status < 500)
@@ -137,6 +146,7 @@ private:
         detail::os::per_process<detail::failed_data_nodes> failed_nodes;
         std::atomic<bool> uses_standby = false;
         std::atomic<bool> has_reached_data_node = false;
+        std::atomic<bool> gives_types = false; // A file's bytes have come with a content type.
         std::atomic<bool> can_page = true;
         std::atomic<std::uint64_t> requests = 0;
         std::atomic<std::uint64_t> bytes = 0;

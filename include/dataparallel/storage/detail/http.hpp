@@ -44,7 +44,7 @@ inline bool is_page(char const* content_type, std::string_view body) {
         return !has_suffix(type.substr(0, type.find_first_of("; ")), "/octet-stream");
     }
     body.remove_prefix(std::min(body.size(), body.find_first_not_of(" \t\r\n")));
-    constexpr std::array<std::string_view, 4> tags{"<!doctype html", "<html", "<head", "<body"};
+    constexpr std::array<std::string_view, 6> tags{"<!doctype html", "<html", "<head", "<title", "<body", "<h1"};
     return std::ranges::any_of(tags, [&](std::string_view tag) { return has_suffix(body.substr(0, tag.size()), tag); });
 }
 
@@ -71,7 +71,8 @@ struct http_answer {
     std::string text;
     std::size_t received = 0; // Of `out`.
     bool is_too_long = false;
-    bool is_page = false; // It came in place of the bytes for `out`.
+    bool is_page = false;  // It came in place of the bytes for `out`.
+    bool is_typed = false; // The bytes in `out` came with a content type.
 };
 
 /// GET for any number of threads, over connections that are kept. It follows no redirect and repeats nothing.
@@ -145,6 +146,7 @@ private:
             char const* type = nullptr;
             curl_easy_getinfo(curl, CURLINFO_CONTENT_TYPE, &type);
             answer.is_page = is_page(type, {data, size});
+            answer.is_typed = type != nullptr && !answer.is_page;
         }
         bool const is_data = wants_data && !answer.is_page;
         answer.is_too_long = size > (is_data ? out.size() - answer.received : max_text_bytes - answer.text.size());
