@@ -60,6 +60,28 @@ TEST_CASE("a stopped or killed rank is named while the build goes on, and a reru
     CHECK(entries_of(root / "cache").size() == 1);
 }
 
+TEST_CASE("a rank that is inside its builder is told of a lost rank before the builder returns") {
+    int const signal = GENERATE(SIGKILL, SIGSTOP);
+    scratch_folder const root;
+    auto ranks = start_ranks(2, signal == SIGSTOP ? 3s : 1h, [&](auto& comm) {
+        auto const tell = [&](dp::comm_error const& loss) {
+            write_file(root / "cause", loss.what());
+            leave_mark(root / "told");
+        };
+        dp::build_once(comm, {.directory = root / "cache", .key = "k", .on_lost_rank = tell}, [&](fs::path const&) {
+            write_file(root / "builder", std::to_string(comm.rank()));
+            leave_mark(root / "builds");
+            await_file(root / "told");
+        });
+    });
+    await_file(root / "builds");
+    auto const builder = std::stoul(read_file(root / "builder"));
+    auto const names_the_victim = says("rank " + std::to_string(1 - builder) + " ");
+    ranks[1 - builder].signal(signal);
+    CHECK_THAT(ranks[builder].error(), names_the_victim);
+    CHECK_THAT(read_file(root / "cause"), names_the_victim);
+}
+
 TEST_CASE("a build that is finished on one storage outlives the killing of the whole job") {
     scratch_folder const root;
     auto const open = [&](auto&& comm) {

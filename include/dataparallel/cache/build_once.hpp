@@ -5,6 +5,7 @@
 #include <dataparallel/cache/detail/job.hpp>
 #include <dataparallel/cache/key.hpp>
 #include <dataparallel/cache/options.hpp>
+#include <dataparallel/comm/deadline.hpp> // Programs get `without_deadline` through this header.
 #include <dataparallel/core/count.hpp>
 
 #include <concepts>
@@ -47,7 +48,7 @@ inline std::filesystem::path build_cache(any_communicator const& comm, build_onc
 /// into the empty folder `staging`. It runs on a thread of its own and must not use `comm`. The other ranks wait for
 /// as long as it takes. If it throws, every rank throws `cache_error` with its message and nothing is published.
 /// A rank that is lost meanwhile is an error within the communicator's deadline, but a rank that is running `build`
-/// throws only once that has returned. What it built is kept for the next call.
+/// throws only once that has returned; `on_lost_rank` tells it at once. What it built is kept for the next call.
 template <communicator C, std::invocable<std::filesystem::path const&> Build>
 std::filesystem::path build_once(C&& comm, build_once_options const& options, Build&& build) {
     auto const finish = [&](std::filesystem::path const&, std::filesystem::path const& staging) { build(staging); };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dataparallel/core/error.hpp>
+
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
@@ -34,6 +36,9 @@ struct build_once_options {
     std::chrono::milliseconds progress_interval = std::chrono::seconds(1);
     /// The longest wait for another job that is building with the same key; by default there is no limit.
     std::optional<std::chrono::milliseconds> lock_timeout = std::nullopt;
+    /// Gets the communicator's error at once, on the calling thread, if this rank cannot throw it until its builder
+    /// has returned.
+    std::function<void(comm_error const&)> on_lost_rank = {};
 };
 
 } // namespace dataparallel

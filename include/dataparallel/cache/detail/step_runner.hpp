@@ -68,6 +68,10 @@ public:
         try {
             for (std::chrono::microseconds pause(200); is_any_rank_busy(busy); pause = longer(pause))
                 sleep(stage, pause);
+        } catch (comm_error const& loss) {
+            is_cut_off_ = true;
+            if (busy && options_.on_lost_rank) options_.on_lost_rank(loss);
+            throw;
         } catch (...) {
             is_cut_off_ = true;
             throw;
