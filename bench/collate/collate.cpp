@@ -1,5 +1,7 @@
 #include <dataparallel/collate/collate.hpp>
 #include <dataparallel/collate/context_parallel.hpp>
+#include <dataparallel/order/shuffle.hpp>
+#include <dataparallel/plan/batch.hpp>
 #include <dataparallel/plan/pack.hpp>
 
 #include <support/histograms.hpp>
@@ -31,17 +33,11 @@ std::vector<std::uint32_t> const& epoch_lengths(std::string const& histogram) {
     return lengths;
 }
 
-/// Times `work(batch)`, which writes `bytes`, in turn with a `memcpy` of as many between two buffers in the cache.
+/// Times `work(batch)` in turn with `plain(batch)`, and reports their ratio under the name `ratio`.
 /// Each short stretch of batches counts with its least time in many passes, which leaves out other programs' turns.
-template <class Work>
-void against_memcpy(benchmark::State& state, std::size_t batches, std::size_t bytes, Work const& work) {
+template <class Work, class Plain>
+void against(benchmark::State& state, char const* ratio, std::size_t batches, Work const& work, Plain const& plain) {
     constexpr std::size_t stretch = 64;
-    std::vector<char> const from(bytes, 1);
-    std::vector<char> to(bytes);
-    auto const copy = [&](std::size_t /*batch*/) {
-        std::memcpy(to.data(), from.data(), bytes);
-        benchmark::DoNotOptimize(to.data());
-    };
     auto const pass = [&](auto const& one, std::vector<double>& least) {
         least.resize(batches / stretch, std::numeric_limits<double>::max());
         for (std::size_t k = 0; k < least.size(); ++k) {
@@ -59,12 +55,23 @@ void against_memcpy(benchmark::State& state, std::size_t batches, std::size_t by
     for ([[maybe_unused]] auto _ : state) {
         for (int run = 0; run < 24; ++run) {
             seconds = pass(work, ours);
-            yardstick = pass(copy, theirs);
+            yardstick = pass(plain, theirs);
         }
         state.SetIterationTime(seconds);
     }
     state.counters["us_a_batch"] = seconds * 1e6 / static_cast<double>(ours.size() * stretch);
-    state.counters["times_memcpy"] = seconds / yardstick;
+    state.counters[ratio] = seconds / yardstick;
+}
+
+/// The yardstick is a `memcpy` of the `bytes` that `work` writes, between two buffers in the cache.
+template <class Work>
+void against_memcpy(benchmark::State& state, std::size_t batches, std::size_t bytes, Work const& work) {
+    std::vector<char> const from(bytes, 1);
+    std::vector<char> to(bytes);
+    against(state, "times_memcpy", batches, work, [&](std::size_t /*batch*/) {
+        std::memcpy(to.data(), from.data(), bytes);
+        benchmark::DoNotOptimize(to.data());
+    });
 }
 
 /// Packed batches with tokens, labels, positions and offsets.
@@ -106,6 +113,46 @@ void from_32_to_64(benchmark::State& state) { collate_epoch<std::int32_t, std::i
 void from_16_to_32(benchmark::State& state) { collate_epoch<std::uint16_t, std::int32_t>(state, {}); }
 void from_16_to_64(benchmark::State& state) { collate_epoch<std::uint16_t, std::int64_t>(state, {}); }
 
+/// Blocks of a fixed size, so that it is vectorised at -O2 too.
+#if defined(__x86_64__)
+[[gnu::target("avx2")]]
+#endif
+void widen(std::uint16_t const* __restrict from, std::int32_t* __restrict tokens, std::int32_t* __restrict labels,
+           std::size_t slots) {
+    for (std::size_t block = 0; block < slots; block += 64)
+        for (std::size_t k = 0; k < 64; ++k) {
+            tokens[block + k] = from[block + k];
+            labels[block + k] = from[block + k + 1];
+        }
+}
+
+/// Shuffled rows of 2,049 tokens in main memory as just tokens and labels, beside a loop that takes a batch in one run.
+void rows_to_tokens_and_labels(benchmark::State& state) {
+#if defined(__x86_64__)
+    if (!__builtin_cpu_supports("avx2")) return state.SkipWithError("the plain loop needs AVX2");
+#endif
+    constexpr std::size_t width = 2048;
+    constexpr std::size_t rows = 8;
+    constexpr std::size_t batches = 4096;
+    std::vector<std::uint16_t> const corpus(batches * rows * (width + 1), 5);
+    auto const plan = dp::indices(batches * rows) | dp::shuffle({.seed = 7}) | dp::batch({.size = rows});
+    std::vector<std::span<std::uint16_t const>> records;
+    for (auto const step : plan)
+        for (dp::index const row : step[0]) records.emplace_back(corpus.data() + row * (width + 1), width + 1);
+
+    dp::token_batch<std::int32_t, dp::batch_allocator<>> out;
+    auto const collate = [&](std::size_t batch) {
+        benchmark::DoNotOptimize(dp::collate(plan[batch][0], std::span(records).subspan(batch * rows, rows), out,
+                                             {.drop_last_token = true, .arrays = {.labels = true}}));
+    };
+    auto const runs = dp::indices(batches) | dp::shuffle({.seed = 7});
+    collate(0);
+    against(state, "times_plain_loop", batches, collate, [&](std::size_t batch) {
+        widen(corpus.data() + runs[batch] * rows * width, out.tokens.data(), out.labels.data(), rows * width);
+        benchmark::DoNotOptimize(out.tokens.data());
+    });
+}
+
 /// A zigzag slice of each of 16 sequences, for one of two ranks, of all the arrays of a batch.
 void slice_batch(benchmark::State& state) {
     constexpr std::size_t batches = 4096;
@@ -125,6 +172,7 @@ BENCHMARK_CAPTURE(from_32_to_32, end_of_document, workload{.options = {.end_of_d
 BENCHMARK(from_32_to_64)->Apply(once);
 BENCHMARK(from_16_to_32)->Apply(once);
 BENCHMARK(from_16_to_64)->Apply(once);
+BENCHMARK(rows_to_tokens_and_labels)->Apply(once);
 BENCHMARK(slice_batch)->Apply(once);
 
 } // namespace

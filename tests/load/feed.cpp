@@ -1,4 +1,5 @@
 #include "feed_job.hpp"
+#include "sources.hpp"
 
 #include <dataparallel/comm/local_ranks.hpp>
 #include <dataparallel/load/blended_records.hpp>
@@ -13,7 +14,6 @@
 #include <chrono>
 #include <future>
 #include <memory>
-#include <thread>
 
 namespace feed_job {
 namespace {
@@ -176,7 +176,7 @@ TEST_CASE("an owner's timeout reaches every rank", "[feed]") {
     });
     release.set_value();
     CHECK_THAT(message, says("rank 2: ") && says("1000 ms"));
-    while (left_behind.use_count() > 1) std::this_thread::yield();
+    CHECK(eventually([&] { return left_behind.use_count() == 1; }));
 }
 
 TEST_CASE("ranks that disagree all learn of it", "[feed]") {

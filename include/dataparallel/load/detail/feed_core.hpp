@@ -4,6 +4,7 @@
 #include <dataparallel/load/detail/feed_rules.hpp>
 #include <dataparallel/mesh/owners.hpp>
 #include <dataparallel/mesh/sharing.hpp>
+#include <dataparallel/os/recycled_memory.hpp>
 
 #include <concepts>
 #include <exception>
@@ -32,7 +33,7 @@ public:
         run_and_wait(comm_, [&] {
             if (!shape_.owns_loader()) return;
             auto const make = [&](loader_options given) { return make_loader(options_, std::move(given)); };
-            start = owner_.emplace(shape_, options_, make).source().checkpoint();
+            start = owner_.emplace(shape_, options_, make).own_loader().checkpoint();
         });
         steps_.start_at(start);
     }
@@ -52,7 +53,7 @@ public:
     }
 
     checkpoint const& place() const { return steps_.place(); }
-    loader_stats stats() const { return owner_ ? owner_->source().stats() : loader_stats(); }
+    loader_stats stats() const { return owner_ ? owner_->own_loader().stats() : loader_stats(); }
 
 private:
     static constexpr bool can_be_empty = std::default_initializable<Data>;
@@ -111,6 +112,7 @@ private:
                 ends_step && steps_.ends_epoch()};
     }
 
+    os::recycled_memory::user keeps_buffers_; // For peers, which have no loader to do so.
     any_communicator comm_;
     mesh shape_;
     feed_options options_;

@@ -44,7 +44,7 @@ public:
     feed_owner(feed_owner const&) = delete;
     feed_owner& operator=(feed_owner const&) = delete;
 
-    loader<Data> const& source() const { return loader_; }
+    loader<Data> const& own_loader() const { return loader_; }
 
     /// Waits for all batches of the next step. A failure is returned, not thrown.
     step_proposal load_step() {

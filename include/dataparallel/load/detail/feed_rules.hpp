@@ -48,14 +48,13 @@ inline void check_feed_options(mesh const& shape, feed_options const& options, d
 
 /// With nothing left to a default.
 inline feed_options completed(feed_options options, mesh const& shape, data_abilities data) {
-    axes const replicas{axis::dp, axis::cp};
     auto& divide = options.loader.divide;
-    axes const dealt_along = divide ? replicas : axes(axis::dp);
-    options.loader.rank = shape.coordinate(dealt_along);
-    options.loader.ranks = shape.size(dealt_along);
+    auto const [rank, ranks] = divide ? shape.dp_cp_shard() : shape.data_shard();
+    options.loader.rank = rank;
+    options.loader.ranks = ranks;
     if (divide && options.cp.sequence_parallel)
         divide->multiple_of = std::lcm(divide->multiple_of.value(), count(shape.size(axis::tp)).value());
-    if (!options.averaged_over) options.averaged_over = shape.size(replicas);
+    if (!options.averaged_over) options.averaged_over = shape.dp_cp_shard().ranks;
     if (!options.denominator)
         options.denominator = data.is_tokens ? loss_denominator::step_targets : loss_denominator::step_samples;
     return options;
