@@ -152,6 +152,15 @@ TEST_CASE("lanes cost few batches, and their steps are fair samples to the last"
     }
 }
 
+TEST_CASE("packs in lanes are nearly as few as those of the whole epoch, even from buffers of 50 batches") {
+    length_list const lengths = random_lengths(48'000, 128);
+    dp::pack_options const options{.max_tokens = 1024, .batches_per_step = 4};
+    dp::plan const plan = dp::indices(lengths.size()) |
+                          dp::block_shuffle({.block_size = 200, .buffer_blocks = 4, .lanes = 4}) |
+                          dp::pack(lengths, options);
+    CHECK(plan.state().batches * 1000 <= pack_all(lengths, options).state().batches * 1003);
+}
+
 TEST_CASE("planners ignore a batch_size, and batch keeps to it") {
     index_list const lengths = sorted_lengths(900);
     dp::plan const plan = packed(blocks_in(4, dp::indices(900)), lengths, 4);

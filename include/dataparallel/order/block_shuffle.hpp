@@ -2,7 +2,6 @@
 
 #include <dataparallel/order/detail/block_layout.hpp>
 #include <dataparallel/order/detail/buffer_shuffle.hpp>
-#include <dataparallel/order/detail/buffered_source.hpp>
 #include <dataparallel/order/detail/lanes.hpp>
 #include <dataparallel/order/order.hpp>
 
@@ -134,10 +133,10 @@ inline lane_layout layout_of_blocks(std::shared_ptr<block_source const> const& b
 }
 
 /// One lane, or several with a `batch_size`: cuts each lane into buffers of whole blocks, whose samples it permutes.
-class block_shuffle_source final : public buffered_source {
+class block_shuffle_source final : public order_source {
 public:
     block_shuffle_source(std::shared_ptr<block_source const> blocks, block_shuffle_options const& options)
-        : buffered_source(blocks->size()),
+        : order_source(blocks->size()),
           source_(std::move(blocks)),
           layout_(source_->blocks()),
           buffer_blocks_(options.buffer_blocks),
@@ -168,33 +167,6 @@ public:
             layout_.gather(in.buffer, part);
             source_->base().gather(part);
             done += part.size();
-        }
-    }
-
-    void find_buffers(interval positions, std::vector<interval>& buffers) const override {
-        while (positions.first < positions.end) {
-            piece const in = piece_at(positions.first);
-            buffers.push_back(in.buffer);
-            positions.first += in.positions;
-        }
-    }
-
-    void find_samples(interval buffer, std::vector<interval>& runs) const override {
-        std::vector<index> samples;
-        for (index slot = layout_.slot_at(buffer.first); buffer.first < buffer.end; ++slot) {
-            index const end = std::min(buffer.end, layout_.place_of(slot + 1));
-            interval const block{buffer.first + layout_.shift_of(slot), end + layout_.shift_of(slot)};
-            buffer.first = end;
-            if (source_->base().is_identity()) {
-                runs.push_back(block);
-                continue;
-            }
-            samples.resize(block.size());
-            source_->base().fill(block.first, samples);
-            for (index const sample : samples) {
-                if (runs.empty() || runs.back().end != sample) runs.push_back({sample, sample});
-                ++runs.back().end;
-            }
         }
     }
 

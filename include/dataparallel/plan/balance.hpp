@@ -57,10 +57,6 @@ public:
 
     batch_location locate(std::uint64_t number) const override { return input_.state().list->locate(before(number)); }
 
-    drawn_positions drawn_from(std::uint64_t number) const override {
-        return input_.state().list->drawn_from(before(number));
-    }
-
 private:
     /// The batch's number before it was moved.
     std::uint64_t before(std::uint64_t number) const {

@@ -38,10 +38,6 @@ public:
         return position(first + batches) - position(first);
     }
 
-    drawn_positions drawn_from(std::uint64_t number) const override {
-        return {&samples_.source(), position(number), samples(number, 1)};
-    }
-
     input_digests digests() const override {
         return {samples_.size(), samples_.source().digest(), lengths_digest_.of(lengths_, "lengths")};
     }

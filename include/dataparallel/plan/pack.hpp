@@ -8,6 +8,7 @@
 #include <dataparallel/plan/oversize.hpp>
 #include <dataparallel/plan/plan.hpp>
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
@@ -83,6 +84,23 @@ inline std::shared_ptr<batch_list const> pack_window(order const& samples, colum
     return std::make_shared<slot_batches>(shuffler.finish(), layout.runs(), sorted.key);
 }
 
+/// The fewest last positions of a window without which its tokens need one batch less, and all but fill the others.
+inline std::uint64_t positions_past_full_packs(order const& window, column const& lengths, length_rules const& rules) {
+    std::vector<std::uint64_t> tokens(window.size());
+    fill(window, 0, tokens);
+    lengths.gather(tokens, "lengths");
+    std::uint64_t const budget = std::min(rules.longest_piece(), max_sample_length);
+    std::uint64_t over = 0; // Fewer than 2^32 terms, each below 2^32.
+    for (std::uint64_t& length : tokens) {
+        bool const is_whole = length >= rules.min_length && length <= rules.longest_whole();
+        length = is_whole ? std::min(round_up(length, rules.multiple_of), budget) : 0;
+        over += length;
+    }
+    std::uint64_t positions = 0;
+    for (over %= budget; over != 0; ++positions) over -= std::min(over, tokens[tokens.size() - 1 - positions]);
+    return positions;
+}
+
 } // namespace detail
 
 /// `order | pack(lengths, ...)`: batches whose lengths sum to at most a budget, in a shuffled sequence.
@@ -95,7 +113,8 @@ inline auto pack(column lengths, pack_options const& options) {
         return detail::plan_by_window(
             samples, rules.new_plan(batch_layout::packed), options, rules.who,
             [=](order const& window) { return detail::pack_window(window, kept, rules); }, true,
-            detail::plan_tables(lengths, rules.groups));
+            detail::plan_tables(lengths, rules.groups),
+            [&](order const& window) { return detail::positions_past_full_packs(window, kept, rules); });
     });
 }
 

@@ -33,18 +33,14 @@ struct lane_layout {
     lane_layout with(order other) const { return {std::move(other), lanes, buffer, key}; }
 };
 
-/// The buffer of `stretch` that holds `place`. Buffers end at the multiples of `size`, but for those within half a
-/// buffer of the stretch's ends, so that no lane starts or ends on a few samples. They are shorter than twice `size`.
-inline interval buffer_at(interval stretch, std::uint64_t size, index place) {
-    std::uint64_t const margin = ceil_div(size, 2);
-    auto const is_cut = [&](index at) {
-        return at > stretch.first && at < stretch.end && std::min(at - stretch.first, stretch.end - at) >= margin;
+/// The buffer that holds `place`, where `stretch` is cut evenly into the fewest that have at most `most` places.
+inline interval buffer_at(interval stretch, std::uint64_t most, index place) {
+    std::uint64_t const buffers = ceil_div(stretch.size(), most);
+    auto const start = [&](uint128 number) {
+        return stretch.first + static_cast<index>((number * stretch.size() + buffers - 1) / buffers);
     };
-    index first = place - place % size;
-    index end = first + size;
-    if (first > stretch.first && !is_cut(first)) first -= size;
-    if (end < stretch.end && !is_cut(end)) end += size;
-    return {is_cut(first) ? first : stretch.first, is_cut(end) ? end : stretch.end};
+    uint128 const number = uint128{place - stretch.first} * buffers / stretch.size();
+    return {start(number), start(number + 1)};
 }
 
 /// How many of the first `positions` positions the lanes below `lane` give.
@@ -67,7 +63,7 @@ public:
             fail<config_error>(shape_.lanes, " lanes times a batch's size of ", run, " are past the limit of ",
                                max_order_size);
         if (auto const& key = layout_->key)
-            shuffle_.emplace(std::min(uint128{buffer_} * 2, uint128{size() / shape_.lanes} + shape_.run), *key);
+            shuffle_.emplace(std::min(buffer_, size() / shape_.lanes + shape_.run), *key);
     }
 
     void gather(std::span<index> positions) const override {

@@ -36,7 +36,6 @@ struct lane_shape {
 };
 
 struct lane_layout;
-class buffered_source;
 
 /// What an `order` refers to. It is immutable, any thread may call it, and callers keep positions below `size`.
 class order_source {
@@ -83,9 +82,6 @@ public:
 
     /// Null unless it has several lanes.
     virtual std::shared_ptr<lane_layout const> layout() const { return nullptr; }
-
-    /// Null unless the order draws from a few blocks at a time, which a loader then reads whole.
-    virtual buffered_source const* buffered() const { return nullptr; }
 
     /// Null unless it refers to a named container.
     virtual std::shared_ptr<order_source const> copy_if_borrowed() const { return nullptr; }

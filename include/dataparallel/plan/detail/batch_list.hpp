@@ -33,13 +33,6 @@ struct input_digests {
     std::uint64_t lengths = 0;
 };
 
-/// The positions [first, first + size) of an order that lives as long as the list.
-struct drawn_positions {
-    order_source const* order = nullptr;
-    index first = 0;
-    std::uint64_t size = 0;
-};
-
 /// Batches that are runs of one array of slots.
 struct flat_batches {
     /// (first slot, size) for each batch.
@@ -77,9 +70,6 @@ public:
     virtual input_digests digests() const = 0;
 
     virtual losses lost() const { return {}; }
-
-    /// The stretch of the order that a batch's samples come from, or nothing if they come from anywhere in it.
-    virtual drawn_positions drawn_from(std::uint64_t /*number*/) const { return {}; }
 
     /// The pieces in `batches` batches from `first` on.
     virtual std::uint64_t samples(std::uint64_t first, std::uint64_t batches) const {

@@ -32,12 +32,12 @@ inline window_maker buffer_planner(lane_layout const& layout, window_planner pla
 /// each lane's first batch among the windows', and its odd turns after their number.
 /// With `fills_last_round`, batches are halved so that all lanes end together and no rank gets another's as filler.
 inline std::vector<std::uint64_t> count_lanes(lane_layout const& layout, window_maker const& make,
-                                              bool fills_last_round) {
+                                              window_trimmer const& trim, bool fills_last_round) {
     window_table windows;
     std::vector<std::vector<interval>> phases; // Each lane's batches.
     std::uint64_t batches = 0;
     for (index place = 0; place < layout.samples.size();) {
-        lane_cutter cutter(phase_at(layout.samples, place), layout.lanes, layout.buffer, make);
+        lane_cutter cutter(layout, phase_at(layout.samples, place), make, trim);
         std::vector<interval>& lanes = phases.emplace_back();
         for (interval const stretch : cutter.stretches()) {
             std::uint64_t const first = batches;

@@ -58,13 +58,13 @@ inline plan plan_windows(order const& samples, plan_state state, std::uint64_t w
 
 /// Plans each lane of a layout by itself, a buffer at a time.
 inline plan plan_lanes(lane_layout const& layout, plan_state state, window_planner const& planner, bool may_halve,
-                       plan_tables const& tables) {
+                       plan_tables const& tables, window_trimmer const& trim) {
     state.options_digest = digest_of(state.options_digest, "lanes", layout.lanes);
     window_maker const make = buffer_planner(layout, planner);
     auto const table =
         tables.with(state.options_digest, layout.buffer, layout.key.value_or(0))
             .of(layout.samples)
-            .get("lane-counts-v1", [&] { return count_lanes(layout, make, may_halve && !state.drops_tail); });
+            .get("lane-counts-v1", [&] { return count_lanes(layout, make, trim, may_halve && !state.drops_tail); });
     auto const list = std::make_shared<laned_batches>(table.checked(), layout.lanes, state.stages.back().width, make);
     state.changes = list->changes();
     state.list = list;
@@ -73,9 +73,11 @@ inline plan plan_lanes(lane_layout const& layout, plan_state state, window_plann
 
 /// Completes `state` with the options that the dynamic planners share, and with the batches that `planner` makes.
 /// If it `is_ours`, half of a batch is a batch too, and release 1.0 may have written a checkpoint of its plan.
+/// Only lanes use `trim`.
 template <class Options>
 plan plan_by_window(order const& samples, plan_state state, Options const& options, std::string_view who,
-                    window_planner const& planner, bool is_ours = true, plan_tables const& tables = {}) {
+                    window_planner const& planner, bool is_ours = true, plan_tables const& tables = {},
+                    window_trimmer const& trim = {}) {
     auto const layout = samples.source().layout();
     std::uint64_t const given = require_positive(options.window, message(who, ": window"));
     std::uint64_t const window = layout && given == no_limit.value() ? layout->buffer : given;
@@ -89,7 +91,7 @@ plan plan_by_window(order const& samples, plan_state state, Options const& optio
     if (layout) {
         state.set_lanes(layout, who);
         return plan_lanes({layout->samples, layout->lanes, window, layout->key}, std::move(state), planner, is_ours,
-                          tables);
+                          tables, trim);
     }
     bool const reads_again = window < samples.size();
     if (is_ours && !samples.changes().empty()) {

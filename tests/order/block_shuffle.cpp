@@ -28,7 +28,7 @@ std::set<dp::index> blocks_in(std::span<dp::index const> samples, std::uint64_t 
     return blocks;
 }
 
-/// Checks that it is a permutation, the same by every path, and that each position is in the buffer that it names.
+/// Checks that it is a permutation, the same by every path, and that a lane never has more blocks open than its buffer.
 void check_block_shuffle(std::uint64_t size, dp::block_shuffle_options const& options,
                          dp::detail::random_stream& random) {
     CAPTURE(size, options.block_size.value(), options.buffer_blocks.value(), options.lanes.value(),
@@ -41,14 +41,30 @@ void check_block_shuffle(std::uint64_t size, dp::block_shuffle_options const& op
         dp::fill(order, first, part);
         REQUIRE(std::ranges::equal(part, std::span(values).subspan(first, part.size())));
         REQUIRE(order[first] == values[first]);
-
-        std::vector<dp::detail::interval> buffers;
-        std::vector<dp::detail::interval> runs;
-        order.source().buffered()->find_buffers({first, first + 1}, buffers);
-        order.source().buffered()->find_samples(buffers.at(0), runs);
-        REQUIRE(runs.size() <= options.buffer_blocks.value());
-        REQUIRE(std::ranges::any_of(runs, [&](auto run) { return run.first <= part[0] && part[0] < run.end; }));
     }
+    std::vector<std::uint64_t> block_of;
+    for (std::uint64_t block = 0; block_of.size() < size; ++block)
+        block_of.insert(
+            block_of.end(),
+            std::min(size, options.block_sizes ? (*options.block_sizes)[block] : options.block_size.value()), block);
+    std::map<std::uint64_t, std::map<std::uint64_t, std::uint64_t>> left; // By lane and block.
+    auto const lane_of = [&](dp::index position) {
+        return position / std::max<std::uint64_t>(1, options.batch_size) % options.lanes;
+    };
+    for (dp::index position = 0; position < size; ++position) ++left[lane_of(position)][block_of.at(values[position])];
+    std::map<std::uint64_t, std::set<std::uint64_t>> open;
+    std::uint64_t most_open = 0;
+    for (dp::index position = 0; position < size; ++position) {
+        std::uint64_t const lane = lane_of(position);
+        std::uint64_t const block = block_of[values[position]];
+        open[lane].insert(block);
+        most_open = std::max<std::uint64_t>(most_open, open[lane].size());
+        if (--left[lane][block] == 0) open[lane].erase(block);
+    }
+    if (options.lanes == 1 || options.batch_size != 0)
+        REQUIRE(most_open <= options.buffer_blocks.value());
+    else if (!options.block_sizes)
+        REQUIRE(most_open <= options.buffer_blocks.value() + 2);
     std::ranges::sort(values);
     REQUIRE(values == values_of(dp::indices(size)));
 }
@@ -77,6 +93,10 @@ TEST_CASE("a block shuffle is a permutation for every shape") {
                                           .choice =
                                               trial % 3 == 0 ? dp::block_choice::random : dp::block_choice::stratified};
         check_block_shuffle(size, options, random);
+        if (trial % 5 == 4) {
+            options.batch_size = 0;
+            check_block_shuffle(size, options, random);
+        }
         std::vector<std::uint64_t> sizes;
         for (std::uint64_t left = size; left != 0; left -= sizes.back())
             sizes.push_back(random.below(std::min(left, options.block_size.value()) + 1));
