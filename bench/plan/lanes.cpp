@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <map>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -70,7 +71,9 @@ void planners_in_lanes(benchmark::State& state) {
                     : samples | dp::pack(lengths(), {.max_tokens = 4096, .batches_per_step = lanes, .window = window});
     });
     std::uint64_t const batches = plan.size() * lanes;
-    state.counters["batches"] = static_cast<double>(batches);
+    auto const tokens = std::accumulate(lengths().begin(), lengths().end(), std::uint64_t{0});
+    state.counters["percent_over_bound"] =
+        100 * (4096 * static_cast<double>(batches) / static_cast<double>(tokens) - 1);
     if (lanes == 1) {
         batches_of_one_lane[pads] = batches;
         return;

@@ -165,7 +165,8 @@ void check_steps() {
                                   {.max_cost = 1'100'000, .length_tolerance = 5}));
     dp::step_view const step = run[3];
     dp::batch_view const batch = step[4];
-    expect("draw_key", 0x6afe39aa59c8a49b, dp::sample_context{{3, step, batch, 0, nullptr, {}}, batch[0], 0}.draw_key(7, 1));
+    expect("draw_key", 0x6afe39aa59c8a49b,
+           dp::sample_context{{3, step, batch, 0, nullptr, {}}, batch[0], 0}.draw_key(7, 1));
 }
 
 void check_lanes() {
@@ -174,34 +175,37 @@ void check_lanes() {
         return dp::indices(size) | dp::block_shuffle({.seed = seed, .block_size = 37, .buffer_blocks = 4, .lanes = 6});
     };
     dp::order const order = blocks(6000, 7);
-    expect("lanes", 0x1, order);
-    expect("lanes of large buffers", 0x1,
+    expect("lanes", 0x990b50f46e66ff64, order);
+    expect("lanes of large buffers", 0x491702129a743893,
            dp::indices(1ULL << 40) | dp::block_shuffle({.block_size = 5000, .buffer_blocks = 9, .lanes = 512}));
-    expect("lanes of listed blocks", 0x1,
+    expect("lanes of listed blocks", 0x4cd85ab074392e86,
            dp::indices(21) |
                dp::block_shuffle({.buffer_blocks = 2, .lanes = 2, .block_sizes = std::vector{1, 2, 3, 4, 5, 6}}));
-    expect("in_lanes", 0x1, dp::indices(1001) | dp::in_lanes(7));
-    expect("split in lanes", 0x1, (order | dp::split({.train = 9, .test = 1})).test);
-    expect("batch in lanes", 0x1, order | dp::batch({.size = 7, .batches_per_step = 12}));
+    expect("in_lanes", 0x30dfef6ad622480a, dp::indices(1001) | dp::in_lanes(7));
+    expect("split in lanes", 0x7f2c06db408f5a38, (order | dp::split({.train = 9, .test = 1})).test);
+    expect("batch in lanes", 0x040c49ffa066b41b, order | dp::batch({.size = 7, .batches_per_step = 12}));
     dp::plan const packed = order | dp::pack(lengths, {.max_tokens = 512, .batches_per_step = 12});
-    expect("pack in lanes", 0x1, packed);
-    expect("pack of pieces in lanes", 0x1,
+    expect("pack in lanes", 0xd49dde6689733be0, packed);
+    expect("pack of pieces in lanes", 0x3343889df7911af0,
            order | dp::pack(lengths, {.max_tokens = 16, .batches_per_step = 6, .oversize = dp::oversize::split}));
-    expect("bucket in lanes", 0x1,
+    expect("bucket in lanes", 0x420024192327c46a,
            order | dp::bucket(lengths, {.max_tokens = 1024, .batches_per_step = 6, .tail = dp::tail::drop}));
-    expect("balance in lanes", 0x1,
+    expect("balance in lanes", 0x031379839afe7592,
            packed | dp::ramp({.start = 6, .increment = 6, .every = 4}) | dp::balance({.window = 16}));
-    expect("remaining in lanes", 0x1, dp::remaining(packed | dp::resume(dp::make_checkpoint(packed, {.step = 90}))));
+    expect("remaining in lanes", 0x64c1ef6eb6495305,
+           dp::remaining(packed | dp::resume(dp::make_checkpoint(packed, {.step = 90}))));
     dp::blend_view const mixed =
         dp::blend({{blocks(5000, 1), 3}, {blocks(1000, 2), 1}},
                   {.seed = 7, .size = 9000, .exhausted = dp::exhausted::repeat, .changes = {{4001, {1, 1}}}});
-    expect("blend in lanes", 0x1, mixed);
-    expect("pack of a blend in lanes", 0x1, mixed | dp::pack(lengths, {.max_tokens = 512, .batches_per_step = 6}));
+    expect("blend in lanes", 0xd83227b7a98c4c4b, mixed);
+    expect("pack of a blend in lanes", 0x68d2cb99b24c7949,
+           mixed | dp::pack(lengths, {.max_tokens = 512, .batches_per_step = 6}));
     for (bool const has_lanes : {false, true}) {
         auto const rows = (has_lanes ? order : shuffled(6000)) | dp::concatenate(lengths, {.length = 512, .passes = 3});
         std::vector<dp::index> firsts;
         for (dp::index const row : rows) firsts.push_back(rows.pieces(row).front().sample);
-        expect(has_lanes ? "rows in lanes" : "rows of passes", has_lanes ? 0x2U : 0x3U,
+        expect(has_lanes ? "rows in lanes" : "rows of passes",
+               has_lanes ? 0xddeec9b28b86f868ULL : 0x58776ef2081c63c0ULL,
                dp::detail::digest_of(dp::testing::fingerprint(firsts), rows.source().digest()));
     }
 }
