@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-MOST_IN_A_UNIT = 14
+UNITS_OF = {"tests": 2}  # the other kinds get one each
 # A `main` in a namespace is an ordinary function, and a program's names may hide those of another's headers.
 MERGED_FLAGS = ["-Wno-return-type", "-Wno-shadow", "-Wno-unused-function", "-Wno-unknown-warning-option"]
 
@@ -34,8 +34,7 @@ class Program:
             return
         text = path.read_text()
         self.replaces_new |= "void* operator new(" in text
-        if "support/catch.hpp" not in path.as_posix():  # its includes are conditional
-            self.libraries += re.findall(r"^#include (<.*>)", text, re.MULTILINE)
+        self.libraries += re.findall(r"^#include (<.*>)", text, re.MULTILINE)
         for name in re.findall(r'^#include "(.*)"', text, re.MULTILINE):
             folders = [path.parent, *(ROOT / top for top in ("tests", "bench", "examples"))]
             self.read(next(folder / name for folder in folders if (folder / name).exists()).resolve())
@@ -44,7 +43,7 @@ class Program:
     def kind(self) -> str:
         if any(re.search(r"torch/|c10/|arrow", name) for name in self.libraries):
             return "heavy"
-        if ROOT / "tests/support/catch.hpp" in self.files:
+        if any("TEST_CASE" in path.read_text() for path in self.files):
             return "tests"
         return "examples" if any(path.is_relative_to(ROOT / "examples") for path in self.files) else "others"
 
@@ -78,7 +77,7 @@ def main(build: Path, out: Path, further: list[str]) -> None:
 
     commands = []
     for kind, programs in kinds.items():
-        units = -(-len(programs) // MOST_IN_A_UNIT)
+        units = UNITS_OF.get(kind, 1)
         for part in range(units):
             chosen = programs[part::units]
             unit = out / f"{kind}_{part}.cpp"

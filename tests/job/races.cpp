@@ -3,9 +3,8 @@
 
 #include "trainer.hpp"
 
-#include "support/files.hpp"
-
 #include <dataparallel/testing/thread_ranks.hpp>
+#include <support/files.hpp>
 
 #include <iostream>
 
