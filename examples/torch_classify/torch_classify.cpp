@@ -2,7 +2,7 @@
 // A run that is stopped resumes on any number of processes, and learns what it would have learnt without the stop.
 
 #include "gloo.hpp"
-#include "support/vocabulary.hpp"
+#include <support/vocabulary.hpp>
 
 #include <dataparallel/collate/collate.hpp>
 #include <dataparallel/comm/launch.hpp>

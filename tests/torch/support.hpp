@@ -7,4 +7,4 @@
 #include <torch/data/datasets/base.h>
 #undef CHECK
 
-#include "support/catch.hpp"
+#include <support/catch.hpp>
