@@ -63,7 +63,7 @@ private:
         check_same_mesh(comm_, shape_, "a feed");
         feed_options complete = run_together(comm_, [&] {
             check_feed_options(shape_, given, abilities);
-            return completed(given, shape_, abilities);
+            return with_defaults(given, shape_, abilities);
         });
         check_same_options(comm_, complete);
         return complete;

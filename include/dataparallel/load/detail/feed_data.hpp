@@ -17,13 +17,13 @@
 namespace dataparallel::detail {
 
 template <class Int, class Allocator>
-token_batch<Int, Allocator>& tokens_of(token_batch<Int, Allocator>& data) {
+token_batch<Int, Allocator>& token_batch_in(token_batch<Int, Allocator>& data) {
     return data;
 }
 
 /// A `token_batch`, or a type that derives from one.
 template <class Data>
-concept token_data = requires(Data& data) { detail::tokens_of(data); };
+concept token_data = requires(Data& data) { detail::token_batch_in(data); };
 
 /// Data for a peer to receive into. It uses `memory` if it can take a resource.
 template <class Data>
@@ -51,7 +51,8 @@ cp_options slicing_for(Batch const& whole, cp_options options) {
 template <class Data>
 void check_slice(Data& data, cp_shard cp, cp_options const& options) {
     if constexpr (token_data<Data>)
-        if (auto const& whole = detail::tokens_of(data); cp.ranks > 1) cut_of(whole, cp, slicing_for(whole, options));
+        if (auto const& whole = detail::token_batch_in(data); cp.ranks > 1)
+            cut_of(whole, cp, slicing_for(whole, options));
 }
 
 /// Leaves of a `token_batch` just the slice of rank `cp`. Other data stays whole.
@@ -59,7 +60,7 @@ template <class Data>
 void keep_slice(Data& data, cp_shard cp, cp_options const& options) {
     if constexpr (token_data<Data>) {
         if (cp.ranks == 1) return;
-        auto& whole = detail::tokens_of(data);
+        auto& whole = detail::token_batch_in(data);
         std::remove_reference_t<decltype(whole)> slice(whole.tokens.get_allocator());
         cp_slice(whole, slice, cp, slicing_for(whole, options));
         whole = std::move(slice);
@@ -70,7 +71,7 @@ void keep_slice(Data& data, cp_shard cp, cp_options const& options) {
 template <class Data>
 std::uint64_t targets_in(Data& data, batch_view const& batch, std::span<bad_record const> bad) {
     if constexpr (token_data<Data>) {
-        return detail::tokens_of(data).shape.targets;
+        return detail::token_batch_in(data).shape.targets;
     } else {
         if (!batch.has_lengths()) return 0;
         std::uint64_t targets = batch.targets();

@@ -47,7 +47,7 @@ inline void check_feed_options(mesh const& shape, feed_options const& options, d
 }
 
 /// With nothing left to a default.
-inline feed_options completed(feed_options options, mesh const& shape, data_abilities data) {
+inline feed_options with_defaults(feed_options options, mesh const& shape, data_abilities data) {
     auto& divide = options.loader.divide;
     auto const [rank, ranks] = divide ? shape.dp_cp_shard() : shape.data_shard();
     options.loader.rank = rank;

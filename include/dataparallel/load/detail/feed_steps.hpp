@@ -37,7 +37,7 @@ struct step_outline {
 };
 
 /// What one rank adds to a step's counts.
-struct step_counts {
+struct step_contribution {
     std::uint64_t samples = 0;
     std::uint64_t targets = 0;
     std::uint64_t bad_records = 0;
@@ -50,7 +50,7 @@ struct step_counts {
 struct step_proposal {
     /// None on a rank without a loader.
     std::optional<step_outline> outline{};
-    step_counts counts{};
+    step_contribution counts{};
     std::exception_ptr failure{};
 };
 
