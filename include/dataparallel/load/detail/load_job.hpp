@@ -5,6 +5,7 @@
 #include <dataparallel/plan/deal.hpp>
 #include <dataparallel/records/detail/optional_reads.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -33,6 +34,10 @@ struct load_job : prefetch_job {
 
     /// Whether the worker reads need `k` itself.
     bool is_own(std::size_t k) const { return read_of.empty() || read_of[k] == nullptr; }
+    /// Whether its records follow each other.
+    bool is_one_run() const {
+        return std::ranges::adjacent_find(records, [](index a, index b) { return b != a + 1; }) == records.end();
+    }
     piece part(std::size_t k) const { return parts.empty() ? whole_record(records[k]) : parts[k]; }
 
     std::shared_ptr<epoch_plan const> from;

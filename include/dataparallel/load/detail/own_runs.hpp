@@ -17,6 +17,12 @@ public:
     void find(load_job const& job, stored_records const& source, loader_options const& options) {
         std::span<index const> const records = job.records;
         bytes_ = job.own_bytes;
+        if (job.own_needs == records.size() && bytes_ <= options.max_read_bytes && job.is_one_run()) {
+            is_one_to_one_ = false;
+            runs_.assign(1, {records.front(), records.size()});
+            run_of_.assign(records.size(), 0);
+            return;
+        }
         merged_.clear();
         if (!source.has_views()) find_neighbours(job, options);
         is_one_to_one_ = job.own_needs == records.size() && merged_.empty();

@@ -159,13 +159,12 @@ private:
     bool is_read_alone(load_job const& job) {
         constexpr std::uint64_t large_read = std::uint64_t{256} << 10;
         record_run const run{job.records.front(), job.records.size()};
-        for (std::size_t k = 1; k < run.size; ++k)
-            if (job.records[k] != run.first + k) return false;
+        if (!job.is_one_run()) return false;
         if (run.first == read_alone_to_ && jobs_done_ + ahead_.size() < first_jobs_alone) {
             read_alone_to_ = run.end();
             return true;
         }
-        return run.size >= 4 && run.size * mean_bytes_ >= large_read;
+        return run.size >= 256 || (run.size >= 4 && run.size * mean_bytes_ >= large_read);
     }
 
     void note_units(load_job& job, upcoming& added) {
