@@ -45,9 +45,11 @@ TEST_CASE("whatever keeps a named container copies it") {
     }
 
     length_list local = counting;
+    auto const packer = dp::pack(local, {.max_tokens = 256, .window = 9, .groups = local});
     dp::shard_view const mine = local | dp::shard({});
     dp::token_rows const rows = local | dp::concatenate(counting, {.length = 4});
     std::ranges::fill(local, 7U);
+    CHECK(fingerprint(counting | packer) == fingerprint(makers[0](counting)));
     CHECK(mine[3] == 3);
     CHECK(rows.pieces(0).front().sample == 1);
 }

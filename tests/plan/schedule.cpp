@@ -163,6 +163,7 @@ TEST_CASE("a checkpoint of release 1.0 goes on with that release's plan") {
         CHECK(fingerprint(scheduled::packed(dp::remaining(rest, {dp::partly_done::repeat}))) == run.planned_anew);
         CHECK(dp::make_checkpoint(rest, {.epoch = 1, .step = 9}) == run.at_step_9);
         CHECK(dp::make_checkpoint(plan, {.epoch = 1, .step = 9}) == run.at_step_9);
+        CHECK(dp::make_checkpoint(pipeline.second(), {.epoch = 1, .step = 9}) == run.at_step_9);
         CHECK(dp::make_checkpoint(plan, {.epoch = 2, .step = 9}).lengths_digest == own.lengths_digest);
         CHECK(dp::make_checkpoint(plan, {.epoch = 2, .step = 9}).options_digest == own.options_digest);
         CHECK(dp::make_checkpoint(plan | dp::resume(own), {.epoch = 1, .step = 9}) == own);

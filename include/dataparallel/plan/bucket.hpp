@@ -105,7 +105,8 @@ inline std::shared_ptr<batch_list const> bucket_window(order const& samples, col
 } // namespace detail
 
 /// `order | bucket(lengths, ...)`: padded batches of like lengths under a token budget, in a shuffled sequence.
-inline auto bucket(column lengths, bucket_options const& options) {
+inline auto bucket(column lengths, bucket_options const& given) {
+    auto const options = detail::keep_if_windowed(given, {&lengths, 1});
     return detail::pipe_from_order([lengths = std::move(lengths), options](order const& samples) {
         detail::length_rules rules("bucket", options);
         rules.groups = detail::kept_for(rules.groups, samples, options.window);

@@ -172,7 +172,8 @@ inline std::shared_ptr<batch_list const> cost_window(order const& window, std::v
 
 /// `order | bucket_by_cost({frames, text}, cost, ...)`: padded batches under a user's cost over several lengths, in a
 /// shuffled sequence. Samples are sorted by the first length, then the next; pieces and tokens are of the first.
-inline auto bucket_by_cost(std::vector<column> lengths, padded_cost cost, bucket_by_cost_options const& options) {
+inline auto bucket_by_cost(std::vector<column> lengths, padded_cost cost, bucket_by_cost_options const& given) {
+    auto const options = detail::keep_if_windowed(given, lengths);
     return detail::pipe_from_order([lengths = std::move(lengths), cost = std::move(cost),
                                     options](order const& samples) {
         detail::require_positive(options.max_cost, "bucket_by_cost: max_cost");

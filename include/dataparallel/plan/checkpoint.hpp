@@ -1,13 +1,17 @@
 #pragma once
 
 #include <dataparallel/core/detail/digest.hpp>
+#include <dataparallel/os/fork.hpp>
 #include <dataparallel/plan/deal.hpp>
 #include <dataparallel/plan/detail/plan_in_1_0.hpp>
 #include <dataparallel/plan/plan.hpp>
 
 #include <cstdint>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace dataparallel {
 
@@ -80,16 +84,51 @@ inline void require_same_plan(checkpoint const& saved, plan_state const& state, 
                                " steps");
 }
 
+/// The resumes that turned to a plan of release 1.0, while that plan lives. They are kept for the whole process, since
+/// a program may make its plan anew for each checkpoint.
+struct [[gnu::visibility("default")]] resumes_in_1_0 {
+    /// `running` is null if the resume stayed on `given`.
+    static void note(plan_state const& given, checkpoint const& at, plan const* running) {
+        checkpoint const key = checkpoint_of(given, {.epoch = at.epoch});
+        std::scoped_lock const no_fork(os::fork_state::get().mutex);
+        std::erase_if(all(), [&](entry const& known) { return known.key == key || known.running.expired(); });
+        if (running != nullptr) all().push_back({key, at.step, running->weak_state()});
+    }
+
+    static std::shared_ptr<plan_state const> find(plan_state const& given, checkpoint_options const& options) {
+        checkpoint const key = checkpoint_of(given, {.epoch = options.epoch});
+        std::scoped_lock const no_fork(os::fork_state::get().mutex);
+        for (entry const& known : all())
+            if (known.key == key && options.step >= known.step) return known.running.lock();
+        return nullptr;
+    }
+
+private:
+    struct entry {
+        checkpoint key;
+        std::uint64_t step;
+        std::weak_ptr<plan_state const> running;
+    };
+
+    static std::vector<entry>& all() {
+        static std::vector<entry> entries;
+        return entries;
+    }
+};
+
 } // namespace detail
 
 /// Resuming and skipping steps do not change which plan this is, so the checkpoint suits the plan without them too.
 [[nodiscard]] inline checkpoint make_checkpoint(plan const& epoch_plan, checkpoint_options const& options) {
     // A program may train on `plan | resume(at)` and pass `plan` here. If the resume turned to the plan of release 1.0,
     // the steps after it are that plan's.
-    if (auto const& before = epoch_plan.state().in_1_0; before && epoch_plan.start() == 0)
+    if (auto const& before = epoch_plan.state().in_1_0; before && epoch_plan.start() == 0) {
         if (options.step >= before->resumed()->step.load() && options.epoch == before->resumed()->epoch.load())
             if (plan const* const running = detail::find_in_1_0(epoch_plan.state()))
                 return detail::checkpoint_of(running->state(), options);
+        if (auto const running = detail::resumes_in_1_0::find(epoch_plan.state(), options))
+            return detail::checkpoint_of(*running, options);
+    }
     return detail::checkpoint_of(epoch_plan.state(), options);
 }
 
@@ -109,6 +148,7 @@ inline auto resume(checkpoint const& at, resume_options options = {}) {
         if (auto const& other = whole.state().in_1_0) {
             other->resumed()->epoch = at.epoch;
             other->resumed()->step = is_of_1_0 ? at.step : no_limit.value();
+            detail::resumes_in_1_0::note(whole.state(), at, is_of_1_0 ? before : nullptr);
         }
         return plan(saved, at.step);
     });

@@ -97,7 +97,8 @@ auto make_planner(PlanWindow plan_window, make_planner_options const& options = 
 
 /// The same with lengths. `plan_window(order, lengths)` returns batches of integers, or of `piece` to cut samples.
 template <std::invocable<order const&, column const&> PlanWindow>
-auto make_planner(column lengths, PlanWindow plan_window, make_planner_options const& options = {}) {
+auto make_planner(column lengths, PlanWindow plan_window, make_planner_options const& given = {}) {
+    auto const options = detail::keep_if_windowed(given, {&lengths, 1});
     using batches = std::invoke_result_t<PlanWindow const&, order const&, column const&>;
     static_assert(detail::integer_batches<batches> || detail::piece_batches<batches>,
                   "dataparallel: a planner returns a range of ranges of integers or of pieces");

@@ -105,7 +105,8 @@ inline std::uint64_t positions_past_full_packs(order const& window, column const
 
 /// `order | pack(lengths, ...)`: batches whose lengths sum to at most a budget, in a shuffled sequence.
 /// It never makes more batches than best-fit decreasing would.
-inline auto pack(column lengths, pack_options const& options) {
+inline auto pack(column lengths, pack_options const& given) {
+    auto const options = detail::keep_if_windowed(given, {&lengths, 1});
     return detail::pipe_from_order([lengths = std::move(lengths), options](order const& samples) {
         detail::length_rules rules("pack", options);
         rules.groups = detail::kept_for(rules.groups, samples, options.window);

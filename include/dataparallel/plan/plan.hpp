@@ -51,6 +51,7 @@ public:
     }
     plan(plan const& whole, std::uint64_t start) : state_(whole.state_) { start_at(start); }
     detail::plan_state const& state() const { return *state_; }
+    std::weak_ptr<detail::plan_state const> weak_state() const { return state_; }
     std::uint64_t start() const { return start_; }
 
 private:

@@ -25,6 +25,16 @@ inline column kept_for(column const& values, order const& samples, std::uint64_t
     return window < samples.size() || samples.source().lanes().lanes > 1 ? values.kept() : values;
 }
 
+/// With a window, a planner copies named containers at once, so that it too may outlive them.
+template <class Options>
+Options keep_if_windowed(Options options, std::span<column> lengths) {
+    if (options.window == no_limit) return options;
+    for (column& values : lengths) values = values.kept();
+    if constexpr (requires { options.groups; })
+        if (options.groups) options.groups = options.groups->kept();
+    return options;
+}
+
 /// Plans an order in windows, which end at each multiple of `window` and at each change of weights. Each is planned
 /// once to count its batches, and again when it is read. If `window` covers the order, all are held instead.
 inline plan plan_windows(order const& samples, plan_state state, std::uint64_t window, window_planner const& planner,
