@@ -92,7 +92,7 @@ private:
             .epoch = first.epoch, .number = first.step.number(), .batches_per_rank = first.step.size()};
         if (options_.loader.divide)
             for (batch_view const batch : step_view(first.plan.state(), outline.number))
-                outline.checksum += checksum_of(batch);
+                outline.checksum += sample_checksum(batch);
         if (std::exchange(epoch_, first.epoch) != first.epoch) {
             outline.new_plan = to_string(loader_.checkpoint());
             outline.fixed_denominator = fixed_denominator(first);
@@ -128,7 +128,7 @@ private:
             next_.counts.samples += loaded.batch.size() - loaded.bad.size();
             next_.counts.targets += targets_in(loaded.data, loaded.batch, loaded.bad);
             next_.counts.bad_records += loaded.bad.size();
-            if (options_.loader.divide) next_.counts.checksum += checksum_of(loaded.batch);
+            if (options_.loader.divide) next_.counts.checksum += sample_checksum(loaded.batch);
         }
         if (shape_.ownership().one_per_cp_group)
             check_slice(loaded.data, cp, options_.cp);

@@ -26,7 +26,7 @@ struct step_outline {
     std::uint64_t number = 0;
     /// 0 after the last step.
     std::uint64_t batches_per_rank = 0;
-    /// Under `divide`, the `checksum_of` all the step's batches.
+    /// Under `divide`, the `sample_checksum` all the step's batches.
     std::uint64_t checksum = 0;
     bool ends_epoch = false;
 
@@ -55,7 +55,7 @@ struct step_proposal {
 };
 
 /// Its sum over batches does not depend on how the samples are spread over them.
-inline std::uint64_t checksum_of(batch_view const& batch) {
+inline std::uint64_t sample_checksum(batch_view const& batch) {
     std::uint64_t sum = 0;
     for (index const sample : batch) sum += digest_of(sample);
     return sum;
@@ -95,9 +95,9 @@ public:
     /// Collective. Returns false after the last step. If any rank has failed or has another plan, all throw.
     bool begin(step_proposal const& mine) {
         step_outline first = mine.outline.value_or(step_outline());
-        auto const [samples, targets, bad_records, checksum, bad_balance] = mine.counts;
-        std::array<std::uint64_t, 7> sums{
-            mine.failure ? 1U : 0U, 0, samples, targets, bad_records, checksum, bad_balance};
+        auto const [samples, targets, bad_records, own_checksum, bad_balance] = mine.counts;
+        std::array<std::uint64_t, 7> sums{mine.failure ? 1U : 0U, 0,          samples, targets, bad_records,
+                                          own_checksum,           bad_balance};
         auto& [failures, objections, all_samples, all_targets, all_bad_records, all_checksums, imbalance] = sums;
         if (comm_.size() > 1) {
             broadcast(comm_, first); // Rank 0 always owns a loader.
