@@ -26,7 +26,7 @@ struct step_outline {
     std::uint64_t number = 0;
     /// 0 after the last step.
     std::uint64_t batches_per_rank = 0;
-    /// Under `divide`, the `sample_checksum` all the step's batches.
+    /// Under `divide`, the sum of `sample_checksum` over the step's batches.
     std::uint64_t checksum = 0;
     bool ends_epoch = false;
 
