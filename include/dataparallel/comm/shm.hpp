@@ -124,7 +124,7 @@ public:
 
     void all_to_all(detail::sent_parts to, detail::received_parts from, std::uint64_t /*longest*/) {
         if (std::exchange(first_chunk_, {}) != std::pair(to.data(), sync_->steps())) {
-            streams_.start(rank_, to);
+            streams_.start(rank_, to, cache_line);
             send_chunk(0);
         }
         std::uint64_t end = 0;
@@ -165,6 +165,7 @@ private:
     friend struct detail::group_access;
     using lockstep = detail::shm_lockstep;
     static constexpr std::uint16_t long_payload = lockstep::max_payload + 1;
+    static constexpr std::size_t cache_line = 64;
 
     shm_communicator(std::shared_ptr<lockstep> group, std::size_t place)
         : sync_(std::move(group)),
@@ -194,7 +195,7 @@ private:
 
     /// Saves the `all_to_all` of these parts a step, if it comes right after the next one.
     void write_first_chunk(detail::sent_parts to) {
-        streams_.start(rank_, to);
+        streams_.start(rank_, to, cache_line);
         streams_.write(0, chunk_of(rank_, sync_->coming_slots()));
         first_chunk_ = {to.data(), sync_->steps() + 1};
     }

@@ -80,15 +80,16 @@ public:
     }
 
     /// A stream begins with the part for the next rank, so that all ranks have something to read in every chunk.
-    void start(std::size_t rank, sent_parts to) {
+    /// Each part starts at a multiple of `alignment`, a power of two.
+    void start(std::size_t rank, sent_parts to, std::uint64_t alignment = 1) {
         rank_ = rank;
         to_ = to;
         header_.assign(1 + to.size(), header_bytes(to.size()));
         starts_.assign(to.size(), not_read);
         for (std::size_t turn = 1; turn < to.size(); ++turn) {
             std::size_t const receiver = rank + turn - (rank + turn < to.size() ? 0 : to.size());
-            header_[1 + receiver] = header_[0];
-            header_[0] += to[receiver].size();
+            header_[1 + receiver] = (header_[0] + alignment - 1) & ~(alignment - 1);
+            header_[0] = header_[1 + receiver] + to[receiver].size();
         }
     }
 
