@@ -189,7 +189,6 @@ void measure_this_job() {
         auto const parts = std::make_shared<uneven_parts>(mpi, bytes / mpi.size());
         operation const raw = [parts] { parts->exchange_raw(); };
         add(std::string("shm/all_to_all_") + name, [parts, &shm] { parts->exchange(shm); }, raw, false);
-        add(std::string("mpi/all_to_all_") + name, [parts, &mpi] { parts->exchange(mpi); }, raw, false);
     }
     add("mpi/sum_4MiB", [&] { dp::all_reduce(mpi, large, dp::op::sum); }, raw_sum, false);
     add("mpi/broadcast_4MiB", [&] { dp::broadcast(mpi, std::span(large), 0); }, raw_broadcast, false);
