@@ -118,9 +118,10 @@ private:
         if (!state.context.has_lengths && state.list->size() != 0)
             fail<config_error>("divide: the plan has no lengths; make it with steps(lengths, options)");
         if (state.lanes > 1)
-            fail<config_error>("divide: the order has ", state.lanes, " lanes, and divide would have every rank read ",
-                               "the blocks of all. Convert the data into a mapped token store and shuffle it freely, ",
-                               "or deal the plan and even out the loaded samples with the online division");
+            fail<config_error>(
+                "divide: the order has ", state.lanes, " lanes, and divide would have every rank read ",
+                "the blocks of all. Convert the data into a mapped token store and shuffle it freely, ",
+                "or deal the plan and even out the loaded samples with the online division, divide_online");
         if (state.has_groups)
             fail<config_error>("divide: the plan keeps groups apart, and divide would mix them; use deal, or plan ",
                                "without groups");
