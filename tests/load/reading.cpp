@@ -159,3 +159,13 @@ TEST_CASE("the time spent waiting is counted") {
     take(loader);
     CHECK(loader.stats().waiting >= std::chrono::milliseconds(30));
 }
+
+TEST_CASE("a few dropped pages do not start advice, and cold files do for a while") {
+    dp::detail::read_pace pace;
+    pace.note_disk_pages(3, 1024);
+    CHECK(!pace.count_cold_job());
+    pace.note_disk_pages(30, 32);
+    int advised = 0;
+    while (advised < 10'000 && pace.count_cold_job()) ++advised;
+    CHECK((advised > 64 && advised < 10'000));
+}

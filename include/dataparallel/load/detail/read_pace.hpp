@@ -6,18 +6,19 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <utility>
 
 namespace dataparallel::detail {
 
 /// What the system has counted for the calling thread. Asking costs a system call.
 struct thread_counts {
     std::int64_t sleeps = 0;
-    std::int64_t disk_reads = 0;
+    std::int64_t disk_pages = 0;
 
     static thread_counts now() {
         rusage usage{};
         ::getrusage(RUSAGE_THREAD, &usage);
-        return {usage.ru_nvcsw, usage.ru_majflt + usage.ru_inblock};
+        return {usage.ru_nvcsw, usage.ru_majflt + usage.ru_inblock / 8};
     }
 };
 
@@ -42,10 +43,13 @@ public:
         std::int64_t const slow = std::min({after.sleeps - before.sleeps, long_enough, all});
         std::int64_t const score = score_.load(std::memory_order_relaxed) + weight * (2 * slow - (all - slow));
         score_.store(std::clamp<std::int64_t>(score, 0, 32), std::memory_order_relaxed);
-        if (after.disk_reads != before.disk_reads) note_disk_reads();
+        note_disk_pages(after.disk_pages - before.disk_pages, all);
     }
 
-    void note_disk_reads() { cold_jobs_.store(256, std::memory_order_relaxed); }
+    /// Advice costs as much as a warm read, so a few pages that the system has dropped do not make the files cold.
+    void note_disk_pages(std::int64_t pages, std::int64_t reads) {
+        if (16 * pages > reads) cold_jobs_.store(128, std::memory_order_relaxed);
+    }
 
     /// Whether files were lately missing from the system's cache. Call it once for each job.
     bool count_cold_job() {
@@ -73,17 +77,18 @@ public:
     }
 
     /// Views reach the disk only when they are looked at, and advice when it is given.
-    void end_job(read_pace& pace) {
+    void end_job(read_pace& pace, std::uint64_t reads) {
+        reads_ += static_cast<std::int64_t>(reads);
         if (++jobs_ % 32 != 0 && jobs_ > 4) return;
-        std::int64_t const disk_reads = thread_counts::now().disk_reads;
-        if (disk_reads != disk_reads_) pace.note_disk_reads();
-        disk_reads_ = disk_reads;
+        std::int64_t const before = std::exchange(disk_pages_, thread_counts::now().disk_pages);
+        pace.note_disk_pages(disk_pages_ - before, std::exchange(reads_, 0));
     }
 
 private:
     bool was_slow_ = false;
     std::uint64_t jobs_ = 0;
-    std::int64_t disk_reads_ = thread_counts::now().disk_reads;
+    std::int64_t reads_ = 0; // Since `disk_pages_` was taken.
+    std::int64_t disk_pages_ = thread_counts::now().disk_pages;
 };
 
 } // namespace dataparallel::detail

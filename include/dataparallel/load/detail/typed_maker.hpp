@@ -21,14 +21,18 @@ namespace dataparallel::detail {
 template <class Source, class Transform, class Collate, class MakeState>
 using loader_types = function_types<record_t<Source>, Transform, Collate, MakeState>;
 
-/// Asks the processor for the start of a record that is a view of memory that nothing has touched yet.
+/// Asks the processor for a record that is a view of memory that nothing has touched yet: all of a short one, and the
+/// start of a long one, whose rest is best fetched while it is copied. g++ drops the call unless it is inlined.
 template <class Record>
-void prefetch_record(Record const& record) {
+[[gnu::always_inline]] inline void prefetch_record(Record const& record) {
     if constexpr (std::ranges::contiguous_range<Record const> && std::ranges::sized_range<Record const>) {
         auto const* const start = reinterpret_cast<char const*>(std::ranges::data(record));
         std::size_t const bytes = std::ranges::size(record) * sizeof(std::ranges::range_value_t<Record const>);
-        for (std::size_t offset = 0; offset < std::min<std::size_t>(bytes, 256); offset += 64)
-            __builtin_prefetch(start + offset);
+        constexpr int to_second_level = 2; // A batch is more than the first level holds.
+        __builtin_prefetch(start, 0, to_second_level);
+        if (bytes == 0 || bytes > 128) return;
+        __builtin_prefetch(start + bytes / 2, 0, to_second_level);
+        __builtin_prefetch(start + bytes - 1, 0, to_second_level);
     }
 }
 
@@ -81,7 +85,7 @@ public:
         }
         mine.samples.clear();
         mine.records.clear();
-        if (job.own_needs != 0) mine.pace.end_job(pace());
+        if (job.own_needs != 0) mine.pace.end_job(pace(), job.own_needs);
     }
 
 private:
