@@ -36,7 +36,7 @@ public:
         std::uint64_t const records = table_.size();
         std::uint64_t sum = 0;
         for (record_run const run : runs_) {
-            if (run.first > records || run.size > records - run.first) table_.require_run(run);
+            if (run.first > records || run.size > records - run.first) table_.refuse_run(run);
             sum = detail::checked_add(sum, run.size, "the size of a block");
         }
         size_ = sum;

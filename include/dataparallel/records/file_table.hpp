@@ -115,9 +115,7 @@ public:
 
     /// Throws a `data_error` unless the run lies within `size()`.
     void require_run(record_run run) const {
-        if (run.first > size() || run.size > size() - run.first)
-            detail::fail<data_error>(format_name(), ": a run of ", run.size, " from record ", run.first,
-                                     " does not lie within the ", size(), " records; plan over size() of them");
+        if (run.first > size() || run.size > size() - run.first) refuse_run(run);
     }
 
     /// Visits the files that the run touches, in order. No piece is empty.
@@ -206,6 +204,12 @@ private:
                 joined.end = std::max(joined.end, next++->end);
             local()->advise(files()[joined.file], joined.first, joined.end - joined.first);
         }
+    }
+
+    /// Apart from the check, so that the check is inlined for each record.
+    [[noreturn, gnu::cold, gnu::noinline]] void refuse_run(record_run run) const {
+        detail::fail<data_error>(format_name(), ": a run of ", run.size, " from record ", run.first,
+                                 " does not lie within the ", size(), " records; plan over size() of them");
     }
 
     void require_file(std::size_t file) const {
