@@ -82,9 +82,9 @@ struct contest {
     std::vector<contestant> all; ///< The first is the baseline.
 
     /// On one core, by the processor time of all threads.
-    void run_warm() const {
+    void run_warm(int turns = 4) const {
         on_one_core const meanwhile;
-        run(5, [] {}, [] { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; });
+        run(turns, [] {}, [] { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; });
     }
 
     /// On all cores, by the time that passes. `prepare` comes before every run.

@@ -43,8 +43,8 @@ inline void write_random_file(std::filesystem::path const& path, std::size_t byt
 
 /// Documents of random 16-bit tokens in `tokens.bin` and `tokens.idx`.
 struct token_corpus {
-    explicit token_corpus(std::function<std::uint32_t(std::mt19937_64&)> const& draw_length) {
-        std::mt19937_64 random(1);
+    explicit token_corpus(std::function<std::uint32_t(std::minstd_rand&)> const& draw_length) {
+        std::minstd_rand random;
         std::vector<std::uint16_t> pool(1 << 20);
         for (auto& token : pool) token = static_cast<std::uint16_t>(random() % 50'257);
         dp::megatron_writer<std::uint16_t> writer(folder / "tokens");
@@ -66,13 +66,13 @@ struct token_corpus {
 /// With the lengths of Wikipedia's passages, which are at most 512.
 inline token_corpus const& wikipedia_corpus() {
     static token_corpus const corpus([all = dp::read_lengths(DATAPARALLEL_SHARED_DIR "/lengths/wikipedia_512.csv")](
-                                         std::mt19937_64& random) { return all[random() % all.size()]; });
+                                         std::minstd_rand& random) { return all[random() % all.size()]; });
     return corpus;
 }
 
 /// Of 729 tokens on average.
 inline token_corpus const& web_corpus() {
-    static token_corpus const corpus([](std::mt19937_64& random) {
+    static token_corpus const corpus([](std::minstd_rand& random) {
         return 1 + static_cast<std::uint32_t>(std::exponential_distribution(1 / 728.5)(random));
     });
     return corpus;

@@ -157,14 +157,15 @@ void mapped_packs() {
 
 void read_packs() {
     auto const& corpus = wikipedia_corpus();
-    auto const part = pack_plan(corpus, corpus.lengths.size() / 4);
+    auto const plan = pack_plan(corpus, corpus.lengths.size());
     auto const local = documents_in(dp::local_storage({.root = corpus.folder.path()}));
     contest{"Packs of Wikipedia's lengths, read",
             " tokens",
-            {pread_loop(corpus, part),
-             {"local_storage, no workers", load_tensors(part, local, for_packs, {.workers = 0})},
-             {"local_storage, default options", load_tensors(part, local, for_packs, {})}}}
-        .run_warm();
+            {pread_loop(corpus, plan),
+             {"local_storage, no workers", load_tensors(plan, local, for_packs, {.workers = 0})},
+             {"the same with 16 MiB ahead, as if on more data",
+              load_tensors(plan, local, for_packs, {.workers = 0, .max_bytes_ahead = 16 << 20})}}}
+        .run_warm(2);
 }
 
 void gpt_rows() {
@@ -235,6 +236,18 @@ void slow_shuffle() {
         .run_waiting(2, [] {});
 }
 
+using byte_records = std::span<std::span<std::byte const> const>;
+
+/// Copies records end to end. Those of a few lines are too short for the processor to fetch ahead by itself.
+void stack_records(byte_records records, std::byte* out) {
+    for (std::size_t k = 0; k < records.size(); ++k) {
+        if (k + 2 < records.size() && records[k + 2].size() > 128 && records[k + 2].size() <= 4096)
+            for (std::size_t at = 0; at < records[k + 2].size(); at += 64)
+                __builtin_prefetch(&records[k + 2][at], 0, 2);
+        out = std::copy_n(records[k].data(), records[k].size(), out);
+    }
+}
+
 /// A batch is its records end to end. The scan reads straight into its batches, and shuffles nothing.
 void shuffled_blocks(scratch_folder const& folder, std::size_t record_bytes, std::size_t batch_size, bool is_cold) {
     std::size_t const block_size = (std::size_t{1} << 20) / record_bytes;
@@ -247,10 +260,9 @@ void shuffled_blocks(scratch_folder const& folder, std::size_t record_bytes, std
     dp::plan const plan = dp::indices(file_bytes / record_bytes) |
                           dp::block_shuffle({.seed = 7, .block_size = block_size, .buffer_blocks = 8}) |
                           dp::batch({.size = batch_size});
-    auto const stack = [record_bytes](std::span<std::span<std::byte const>> records, dp::load_context const& context) {
+    auto const stack = [record_bytes](byte_records records, dp::load_context const& context) {
         std::vector<std::byte, dp::batch_allocator<>> bytes(records.size() * record_bytes, context.memory);
-        for (auto* next = bytes.data(); auto const record : records)
-            next = std::copy_n(record.data(), record.size(), next);
+        stack_records(records, bytes.data());
         return bytes;
     };
     auto const load = [&](dp::any_storage const& disk, dp::loader_options const& options) {
@@ -263,14 +275,31 @@ void shuffled_blocks(scratch_folder const& folder, std::size_t record_bytes, std
     };
     auto const title = "Block-shuffled records of " + std::to_string(record_bytes) + " bytes, ";
     dp::local_storage const local({.root = folder.path()});
-    if (!is_cold)
+    if (!is_cold) {
+        dp::detail::os::mapping const file(open_to_read(folder / "records"));
+        auto const gather = [&, all = file.bytes()](output& out) {
+            std::vector<std::byte> buffer(batch_size * record_bytes);
+            std::vector<std::span<std::byte const>> records;
+            std::vector<dp::index> numbers;
+            for (auto const& step : plan) {
+                numbers.resize(step[0].size());
+                dp::fill(step[0], 0, numbers);
+                records.clear();
+                for (dp::index const record : numbers)
+                    records.emplace_back(all.subspan(record * record_bytes, record_bytes));
+                stack_records(records, buffer.data());
+                out.take_records(std::span(buffer).first(records.size() * record_bytes), record_bytes);
+            }
+        };
         return contest{
             title + "warm",
             "B",
             {{"a scan", scan},
+             {"the same order, copied from a mapped file", gather},
              {"mapped_storage, no workers", load(dp::mapped_storage({.root = folder.path()}), {.workers = 0})},
              {"local_storage, no workers", load(local, {.workers = 0})}}}
             .run_warm();
+    }
     contest{title + "cold",
             "B",
             {{"a scan", scan},
