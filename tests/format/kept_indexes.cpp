@@ -167,9 +167,8 @@ TEST_CASE("a rank has many scans under way, within one large file too") {
         arrived.notify_all();
         return dp::scan_result{arrived.wait_for(lock, std::chrono::seconds(20), [&] { return under_way >= 16; })};
     };
-    std::vector<dp::file_info> listed;
-    for (int k = 0; k < (is_one_file ? 1 : 16); ++k)
-        listed.push_back({std::to_string(k), is_one_file ? 64U << 20 : 1U});
+    std::vector<dp::file_info> listed(is_one_file ? 1 : 16);
+    for (std::size_t k = 0; k < listed.size(); ++k) listed[k] = {std::to_string(k), is_one_file ? 64U << 20 : 1U};
     scratch_folder const cache;
     dp::indexed_files const table(dp::single_communicator(), {"meeting", memory_storage(), listed}, meet,
                                   {.directory = cache.path()}, {.version = "v1", .splits_files = true});

@@ -172,7 +172,7 @@ bool run_with_fault(int ranks, std::filesystem::path const& folder, fault const&
         require(run.is_injected(), "an error without a fault: " + text);
         if (planned.kind == fault_kind::kill && lists_as_missing(text, planned.rank)) continue;
         for (std::string const& part : cause_of(planned))
-            require(text.find(part) != std::string::npos, "an error lacks '" + part + "': " + text);
+            require(text.find(part) != std::string::npos, dp::detail::message("an error lacks '", part, "': ", text));
     }
     bool const has_forked = planned.kind == fault_kind::fork && run.is_injected();
     require(!has_forked || run.child_result() == 1, "the forked child read wrong bytes, or could call the loader");
@@ -228,7 +228,8 @@ int main(int argc, char** argv) {
             run_to_the_end(trainer::tp * (1 + below(max_ranks / trainer::tp)), folder);
         } catch (std::logic_error const& problem) {
             std::cout << "seed " << seed << ", " << fault_names[kind] << " at point " << planned.moment << " of rank "
-                      << planned.rank << " of " << points.size() << ": " << problem.what() << std::endl;
+                      << planned.rank << " of " << points.size() << ": " << problem.what() << '\n'
+                      << std::flush;
             ++failures;
         }
     }

@@ -232,7 +232,7 @@ TEST_CASE("a step costs one collective at most, and under a stride none unless i
 TEST_CASE("a forked child keeps the steps that were taken, and leaves its parent's stream alone", "[fork]") {
     std::shared_ptr<std::FILE> file(std::tmpfile(), [](std::FILE* open) { std::fclose(open); });
     for (int number = 0; number < 5000; ++number) std::fwrite(&number, sizeof number, 1, file.get());
-    std::rewind(file.get());
+    std::fseek(file.get(), 0, SEEK_SET);
     dp::stream_source<int> source{.open = [in = std::move(file)](std::uint64_t) {
         return [in] {
             int number = 0;

@@ -75,7 +75,7 @@ template <communicator C, std::ranges::random_access_range Samples>
                                  divide_options const& options) {
     using given = std::ranges::range_value_t<Samples>;
     using sample = detail::received_t<given>;
-    any_communicator const ranks(comm);
+    any_communicator const ranks(comm); // NOLINT(performance-unnecessary-copy-initialization): comm has any type
     return run_together(ranks, [&] {
         check_agreement(ranks, detail::to_hex(detail::signature_of<sample>()),
                         "the type of the samples in divide_online");

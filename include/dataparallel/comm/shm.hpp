@@ -136,7 +136,8 @@ public:
                 streams_.read(rank, position, chunk, from[rank]);
             }
             ++chunks_;
-            if ((position += slot_bytes_) >= end) return;
+            position += slot_bytes_;
+            if (position >= end) return;
             send_chunk(position);
         }
     }

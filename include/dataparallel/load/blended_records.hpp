@@ -53,7 +53,8 @@ public:
         for (index record = run.first; record < run.end();) {
             auto const [source, item] = find(record);
             record_run within{item, 1};
-            while (++record < run.end() && find(record) == blend_origin{source, within.end()}) ++within.size;
+            for (++record; record < run.end() && find(record) == blend_origin{source, within.end()}; ++record)
+                ++within.size;
             blocks.add(state_->sources[source].read(within), within.size);
         }
         return blocks;

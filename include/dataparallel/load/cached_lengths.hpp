@@ -133,7 +133,7 @@ template <class Source>
         { source.length_table() } -> std::convertible_to<detail::shared_table<std::uint32_t>>;
     }
 column cached_lengths(any_communicator const& comm, Source const& source, build_once_options const& cache) {
-    detail::shared_table<std::uint32_t> const table = source.length_table();
+    detail::shared_table<std::uint32_t> const& table = source.length_table();
     return detail::with_cached_tables(comm, column(std::make_shared<detail::checked_lengths>(table), table.size()),
                                       cache, table.stored());
 }

@@ -35,8 +35,8 @@ public:
         if constexpr (requires { std::filesystem::path(source.root()); })
             root = (std::filesystem::path(source.root()) / "").lexically_normal().string();
         using detail::peer::shared_cache;
-        cache_.reset(new shared_cache(std::move(comm), std::forward<S>(source), root, std::move(options)),
-                     shared_cache::destroy);
+        cache_ = {new shared_cache(std::move(comm), std::forward<S>(source), root, std::move(options)),
+                  shared_cache::destroy};
     }
 
     /// The source's files and the published objects, sorted by name. With a decoder, learning their sizes decodes them.

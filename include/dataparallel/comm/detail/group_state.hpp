@@ -176,8 +176,7 @@ public:
             group.abandoned_for_.reset();
             try {
                 group.complete_exchange(group.exchanges() == exchange);
-            } catch (
-                comm_error const&) { // NOLINT(bugprone-empty-catch): that group is broken, and its next call says why
+            } catch (comm_error const&) { // NOLINT(bugprone-empty-catch): the group's next call says why it broke
             }
         }
         end_failure();

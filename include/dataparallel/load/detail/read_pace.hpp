@@ -79,7 +79,8 @@ public:
     /// Views reach the disk only when they are looked at, and advice when it is given.
     void end_job(read_pace& pace, std::uint64_t reads) {
         reads_ += static_cast<std::int64_t>(reads);
-        if (++jobs_ % 32 != 0 && jobs_ > 4) return;
+        ++jobs_;
+        if (jobs_ % 32 != 0 && jobs_ > 4) return;
         std::int64_t const before = std::exchange(disk_pages_, thread_counts::now().disk_pages);
         pace.note_disk_pages(disk_pages_ - before, std::exchange(reads_, 0));
     }

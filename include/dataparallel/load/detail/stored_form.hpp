@@ -13,6 +13,7 @@ struct stored_form {
     /// Whether a record is the elements of several parts, end to end.
     static constexpr bool joins_parts = false;
 
+    // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): callers hold the source
     static stored const& stored_in(Source const& source) { return source; }
 
     /// Appends what holds `wanted`: one part, or with `joins_parts` those of the whole record.

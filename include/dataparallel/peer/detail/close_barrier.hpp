@@ -124,7 +124,7 @@ private:
     }
 
     header ask(std::size_t to) {
-        auto const reply = net_.ask_even_if_lost(to, heartbeat(flag::finished));
+        auto reply = net_.ask_even_if_lost(to, heartbeat(flag::finished));
         slow_calls_[to] = reply.text;
         if (reply.kind != kind::done && !reply.has(flag::gave_up))
             fail<lost_node>("peer_cache: rank ", reply.rank, " has been silent for ", shared_.options.timeout.count(),

@@ -160,6 +160,7 @@ public:
     std::vector<object_ref> published() const {
         std::scoped_lock const lock(mutex_);
         std::vector<object_ref> all;
+        all.reserve(published_.size());
         for (auto const& kept : published_) all.push_back(kept.second);
         return all;
     }

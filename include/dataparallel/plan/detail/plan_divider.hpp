@@ -89,8 +89,9 @@ public:
                 auto const most = static_cast<std::size_t>(std::ranges::max_element(values) - values.begin());
                 if (values[most] > largest[kind].first) largest[kind] = {values[most], pieces.samples[most]};
             }
+            read += pieces.samples.size();
             // An order may repeat its samples without end. After a few passes, the largest has been seen.
-            if ((read += pieces.samples.size()) / 4 > whole_.state().index_limit) require_fit();
+            if (read / 4 > whole_.state().index_limit) require_fit();
         }
         require_fit();
     }
