@@ -254,8 +254,8 @@ void shuffled_blocks(scratch_folder const& folder, std::size_t record_bytes, std
     auto const scan = [&](output& out) {
         auto const file = open_to_read(folder / "records");
         std::vector<std::byte> buffer(std::max(batch_size, block_size / 4) * record_bytes);
-        for (std::uint64_t at = 0; auto const got = file.read_at(at, buffer); at += got)
-            out.take_records(std::span(buffer).first(got), record_bytes);
+        for (std::uint64_t at = 0; at < file_bytes; at += buffer.size())
+            out.take_records(std::span(buffer).first(file.read_at(at, buffer)), record_bytes);
     };
     dp::plan const plan = dp::indices(file_bytes / record_bytes) |
                           dp::block_shuffle({.seed = 7, .block_size = block_size, .buffer_blocks = 8}) |
@@ -269,7 +269,7 @@ void shuffled_blocks(scratch_folder const& folder, std::size_t record_bytes, std
         dp::fixed_records const records(disk, disk.list(""), {.record_bytes = record_bytes});
         return [&, records, options](output& out) {
             for (auto const& batch :
-                 dp::loader([&](std::uint64_t) { return plan; }, records, std::identity(), stack, options))
+                 dp::loader([&](std::uint64_t) { return dp::plan(plan); }, records, std::identity(), stack, options))
                 out.take_records(batch.data, record_bytes);
         };
     };
