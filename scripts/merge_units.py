@@ -27,23 +27,26 @@ class Program:
     flags: list[str]
     files: list[Path] = field(default_factory=list)  # ours, each after those that it includes
     libraries: list[str] = field(default_factory=list)
-    replaces_new: bool = False
 
     def read(self, path: Path) -> None:
         if path in self.files:
             return
         text = path.read_text()
-        self.replaces_new |= "void* operator new(" in text
         self.libraries += re.findall(r"^#include (<.*>)", text, re.MULTILINE)
         for name in re.findall(r'^#include "(.*)"', text, re.MULTILINE):
             folders = [path.parent, *(ROOT / top for top in ("tests", "bench", "examples"))]
             self.read(next(folder / name for folder in folders if (folder / name).exists()).resolve())
         self.files.append(path)
 
+    def holds(self, pattern: str) -> bool:
+        return any(re.search(pattern, path.read_text(), re.MULTILINE) for path in self.files)
+
     def kind(self) -> str:
+        if self.holds(r"^#(define|undef) "):  # The sequence of its includes matters, so it stands alone.
+            return re.sub(r"\W", "_", str(self.source.relative_to(ROOT)))
         if any(re.search(r"torch/|c10/|arrow", name) for name in self.libraries):
             return "heavy"
-        if any("TEST_CASE" in path.read_text() for path in self.files):
+        if self.holds("TEST_CASE"):
             return "tests"
         return "examples" if any(path.is_relative_to(ROOT / "examples") for path in self.files) else "others"
 
@@ -58,22 +61,22 @@ def unit_text(programs: list[Program]) -> str:
     libraries = dict.fromkeys(["<utility>", *(name for program in programs for name in program.libraries)])
     lines = [f"#include {name}" for name in libraries]
     lines += [f'#include "{path}"' for path in users if path.suffix == ".hpp" and users[path] > 1]
-    for number, program in enumerate(sorted(programs, key=lambda program: program.replaces_new)):
-        include = f'#include "{program.source}"'
-        lines += [include] if program.replaces_new else [f"namespace program_{number} {{", include, "}"]
+    replacing_new = [program for program in programs if program.holds(r"void\* operator new\(")]
+    for number, program in enumerate(programs):
+        if program not in replacing_new:
+            lines += [f"namespace program_{number} {{", f'#include "{program.source}"', "}"]
+    lines += [f'#include "{program.source}"' for program in replacing_new]
     return "\n".join(lines) + "\n"
 
 
 def main(build: Path, out: Path, further: list[str]) -> None:
     entries = json.loads((build / "compile_commands.json").read_text())
     flags = {Path(entry["file"]): flags_of(entry["command"]) for entry in entries}
-    # Catch2's main configures that library, so it cannot share a unit.
-    catch_main = ROOT / "tests/support/main.cpp"
     kinds = defaultdict(list)
     for source in dict.fromkeys([*flags, *(Path(name).resolve() for name in further)]):
         program = Program(source, flags.get(source, []))
         program.read(source)
-        kinds["catch_main" if source == catch_main else program.kind()].append(program)
+        kinds[program.kind()].append(program)
 
     commands = []
     for kind, programs in kinds.items():
@@ -81,7 +84,7 @@ def main(build: Path, out: Path, further: list[str]) -> None:
         for part in range(units):
             chosen = programs[part::units]
             unit = out / f"{kind}_{part}.cpp"
-            unit.write_text(f'#include "{catch_main}"\n' if kind == "catch_main" else unit_text(chosen))
+            unit.write_text(unit_text(chosen) if len(chosen) > 1 else f'#include "{chosen[0].source}"\n')
             joined = dict.fromkeys(flag for program in chosen for flag in program.flags)
             arguments = ["clang++", *joined, *MERGED_FLAGS, "-c", str(unit)]
             commands.append({"directory": str(out), "file": str(unit), "arguments": arguments})

@@ -43,9 +43,10 @@ public:
             detail::fail<config_error>(who, ": root is a URI; give the path that arrow::fs::FileSystemFromUri returns");
         if (!root_.empty() && !root_.ends_with('/')) root_ += '/';
         // Closing a connection in a forked child could end it for the parent.
-        state_.reset(new state(options), [](state const* last) {
+        auto const destroy = [](state const* last) {
             if (!last->home.is_inherited()) delete last;
-        });
+        };
+        state_ = {new state(options), destroy};
     }
 
     /// Sorted by name.

@@ -83,8 +83,7 @@ private:
     void post_notice(std::uint64_t key, std::string const& cause) override {
         try {
             store->set(name_of_notice(key), std::vector<std::uint8_t>(cause.begin(), cause.end()));
-        } catch (
-            std::exception const&) { // NOLINT(bugprone-empty-catch): without the store, the deadline ends the waits
+        } catch (std::exception const&) { // NOLINT(bugprone-empty-catch): the deadline then ends the waits
         }
     }
 
