@@ -182,8 +182,9 @@ TEST_CASE("a unit is decoded once however far apart its uses are, if memory allo
 }
 
 TEST_CASE("slow reads are kept under way, as many as read_threads allows") {
-    auto const [options, expected] =
-        GENERATE(table<dp::loader_options, int>({{{}, 64}, {{.read_threads = 4}, 4}, {{.read_threads = 16}, 16}}));
+    int const expected = GENERATE(64, 4, 16);
+    dp::loader_options const options =
+        expected == 64 ? dp::loader_options() : dp::loader_options{.read_threads = expected};
     std::mutex mutex;
     std::condition_variable changed;
     int under_way = 0;
