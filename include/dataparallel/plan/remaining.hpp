@@ -86,7 +86,7 @@ inline order remaining_runs(plan const& rest, order const& base) {
     std::vector<index> changes;
     for_each_batch_run(rest, [&](std::uint64_t first, std::uint64_t end, bool is_left) {
         if (!is_left || first == end) return;
-        for (; !ahead.empty() && ahead[0].batch < end; ahead = ahead.subspan(1))
+        for (; !ahead.empty() && end > ahead[0].batch; ahead = ahead.subspan(1))
             changes.push_back(
                 size + (ahead[0].batch < first ? 0 : list.samples(first, ahead[0].batch - first) + ahead[0].entry));
         stretches.push_back({size, list.locate(first).first});
