@@ -47,9 +47,10 @@ public:
 
     /// Returns once every rank has ended, but for a stopped one. `delay` puts a signal anywhere between two points.
     void supervise(std::chrono::microseconds delay) {
-        for (auto const start = clock::now(); reap(); std::this_thread::sleep_for(200us)) {
+        for (auto const start = clock::now(); reap();
+             std::this_thread::sleep_for(is_waiting_for_moment() ? 300us : 10ms)) {
             require(clock::now() - start < longest_job, "the job hangs");
-            if (!is_injected() && points(planned_.rank) >= planned_.moment) inject_from_outside(delay);
+            if (is_waiting_for_moment() && points(planned_.rank) >= planned_.moment) inject_from_outside(delay);
         }
     }
 
@@ -69,7 +70,7 @@ private:
     struct shared_memory {
         fault_progress progress;
         std::atomic<bool> child_ended;
-        std::array<std::array<char, 2000>, max_ranks> errors;
+        std::array<std::array<char, 8000>, max_ranks> errors;
     };
 
     [[noreturn]] void be_rank(int rank, int ranks) const {
@@ -95,7 +96,7 @@ private:
 
     void inject_from_outside(std::chrono::microseconds delay) {
         pid_t const victim = ids_[static_cast<std::size_t>(planned_.rank)];
-        if (victim == 0 || (!sends_signal() && planned_.kind != fault_kind::full_disk)) return;
+        if (victim == 0) return;
         std::this_thread::sleep_for(delay);
         shared_->progress.is_injected = true;
         if (sends_signal()) {
@@ -106,6 +107,9 @@ private:
         }
     }
 
+    bool is_waiting_for_moment() const {
+        return !is_injected() && (sends_signal() || planned_.kind == fault_kind::full_disk);
+    }
     bool sends_signal() const { return planned_.kind == fault_kind::kill || planned_.kind == fault_kind::stop; }
     bool is_signalled(std::size_t rank) const {
         return sends_signal() && is_injected() && std::cmp_equal(rank, planned_.rank);
@@ -145,7 +149,7 @@ std::vector<std::string> cause_of(fault const& planned) {
     }
 }
 
-/// A rank that comes after a death while joining takes the job for a new one, and lists all that it then misses, as in
+/// A rank that comes after a loss while joining takes the job for a new one, and lists all that it then misses, as in
 /// "ranks 0-2, 5 never joined".
 bool lists_as_missing(std::string const& text, int rank) {
     auto const end = text.find(" never joined");
@@ -170,7 +174,8 @@ bool run_with_fault(int ranks, std::filesystem::path const& folder, fault const&
         if (text.empty()) continue;
         has_failed = true;
         require(run.is_injected(), "an error without a fault: " + text);
-        if (planned.kind == fault_kind::kill && lists_as_missing(text, planned.rank)) continue;
+        bool const is_lost = planned.kind == fault_kind::kill || planned.kind == fault_kind::stop;
+        if (is_lost && lists_as_missing(text, planned.rank)) continue;
         for (std::string const& part : cause_of(planned))
             require(text.find(part) != std::string::npos, dp::detail::message("an error lacks '", part, "': ", text));
     }

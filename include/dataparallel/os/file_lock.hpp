@@ -5,6 +5,8 @@
 
 #include <sys/file.h>
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -44,16 +46,40 @@ public:
         file_.refuse("lock");
     }
 
+    /// Tells those who wait who holds it, until `unlock`. The number is the offset of a one-byte record lock.
+    void mark(std::uint64_t holder) {
+        record_lock(F_OFD_SETLK, F_RDLCK, holder, 1);
+        is_marked_ = true;
+    }
+    std::optional<std::uint64_t> mark_of_holder() const {
+        auto const found = record_lock(F_OFD_GETLK, F_WRLCK, 0, 0);
+        return found.l_type == F_RDLCK ? std::optional(static_cast<std::uint64_t>(found.l_start)) : std::nullopt;
+    }
+
     void unlock() {
+        if (is_held() && is_marked_) record_lock(F_OFD_SETLK, F_UNLCK, 0, 0);
         if (is_held()) ::flock(file_.number(), LOCK_UN);
-        is_held_ = false;
+        is_held_ = is_marked_ = false;
     }
 
 private:
+    using record_range = struct ::flock;
+
+    /// A mark is only a hint, so a failure is passed over.
+    record_range record_lock(int command, short type, std::uint64_t first, off_t bytes) const {
+        record_range range{};
+        range.l_type = type;
+        range.l_start = static_cast<off_t>(first);
+        range.l_len = bytes;
+        ::fcntl(file_.number(), command, &range);
+        return range;
+    }
+
     file file_;
     parent_only from_children_;
     home_process home_;
     bool is_held_ = false;
+    bool is_marked_ = false;
 };
 
 } // namespace dataparallel::detail::os

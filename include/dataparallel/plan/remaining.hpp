@@ -88,7 +88,7 @@ inline order remaining_runs(plan const& rest, order const& base) {
         if (!is_left || first == end) return;
         for (; !ahead.empty() && end > ahead[0].batch; ahead = ahead.subspan(1))
             changes.push_back(
-                size + (ahead[0].batch < first ? 0 : list.samples(first, ahead[0].batch - first) + ahead[0].entry));
+                size + (first > ahead[0].batch ? 0 : list.samples(first, ahead[0].batch - first) + ahead[0].entry));
         stretches.push_back({size, list.locate(first).first});
         size += list.samples(first, end - first);
     });
@@ -172,7 +172,7 @@ inline order remaining_places(order const& places, std::vector<index> left) {
     detail::for_each_batch_run(rest, [&](std::uint64_t first, std::uint64_t end, bool is_left) {
         for (; is_left && first < end; ++first) {
             for (; !ahead.empty() && ahead[0].batch <= first; ahead = ahead.subspan(1))
-                changes.push_back(samples.size() + (ahead[0].batch < first ? 0 : ahead[0].entry));
+                changes.push_back(samples.size() + (first > ahead[0].batch ? 0 : ahead[0].entry));
             for (index const sample : state.batch(first)) {
                 if (auto const split = copies.find(sample); split != copies.end()) {
                     if (split->second == 0) continue;

@@ -123,9 +123,11 @@ private:
             fail<comm_error>(who_, path_, " is not private to this user; remove it or choose another name");
         if (!lock(timeout_)) {
             unlink(file());
-            fail<rank_lost>(who_, "another rank stopped while it joined, until the deadline of ", timeout_.count(),
-                            " ms");
+            auto const holder = lock_->mark_of_holder();
+            fail<rank_lost>(who_, holder ? message("rank ", *holder) : "another rank",
+                            " stopped while it joined, until the deadline of ", timeout_.count(), " ms");
         }
+        lock_->mark(rank);
         if (!file().is_in_place()) return false;
         if (file().size() == 0) {
             make();

@@ -92,7 +92,7 @@ public:
         if (!in_parts_) {
             read_runs(runs_.runs(), log);
         } else if constexpr (reads_parts<stored>) {
-            log_read(log, {own_parts_.front().sample, 1}, own_parts_.size());
+            log_scattered<piece>(log, own_parts_, &piece::sample);
             parts_.emplace(stored_->read_parts(own_parts_));
         }
         job.own_reads = own_reads();
@@ -119,16 +119,23 @@ public:
     }
 
 private:
-    static void log_read(call_log* log, record_run first, std::uint64_t reads) {
-        if (reads == 1)
-            begin_call(log, user_call::kind::read, first.first, first.size);
-        else
-            begin_call(log, user_call::kind::scattered_read, first.first, reads);
+    template <class Read>
+    static void log_scattered(call_log* log, std::span<Read const> reads, index Read::* first) {
+        if (log == nullptr) return;
+        user_call call{.what = user_call::kind::scattered_read};
+        call.starts.reserve(reads.size());
+        for (Read const& read : reads) call.starts.push_back(read.*first);
+        log->begin(std::move(call));
     }
+
+    static void log_read(call_log* log, record_run run) { begin_call(log, user_call::kind::read, run.first, run.size); }
 
     void read_runs(std::span<record_run const> runs, call_log* log) {
         if constexpr (reads_runs<stored>) {
-            log_read(log, runs.front(), runs.size());
+            if (runs.size() == 1)
+                log_read(log, runs.front());
+            else
+                log_scattered(log, runs, &record_run::first);
             runs_block_.emplace(stored_->read_runs(runs));
             if (runs_.is_one_to_one()) return;
             entries_.resize(runs.size());
@@ -136,7 +143,7 @@ private:
         } else {
             blocks_.reserve(runs.size());
             for (record_run const run : runs) {
-                log_read(log, run, 1);
+                log_read(log, run);
                 blocks_.push_back(stored_->read(run));
             }
         }

@@ -21,8 +21,9 @@ struct user_call {
     enum class kind { plan_of, planning, make_state, read, scattered_read, transform, collation };
 
     kind what = kind::planning;
-    std::uint64_t number = 0; ///< The epoch, the worker, the first sample or the step.
-    std::uint64_t extra = 0;  ///< A read's samples; a collation's batch in its step.
+    std::uint64_t number = 0;            ///< The epoch, the worker, the first sample or the step.
+    std::uint64_t extra = 0;             ///< A read's samples; a collation's batch in its step.
+    std::vector<std::uint64_t> starts{}; ///< The first sample of each run of a scattered read.
     std::chrono::steady_clock::time_point start{};
 
     bool is_read() const { return what == kind::read || what == kind::scattered_read; }
@@ -37,8 +38,13 @@ std::string describe_call(user_call const& call, Name const& sample) {
     case user_call::kind::make_state: return message("make_state of worker ", call.number);
     case user_call::kind::transform: return "the transform of " + sample(call.number);
     case user_call::kind::collation: return message("the collation of batch ", call.extra, " of step ", call.number);
-    case user_call::kind::scattered_read:
-        return message("the read of ", sample(call.number), " and ", call.extra - 1, " more");
+    case user_call::kind::scattered_read: {
+        // One call reads them all, so any of them may be the one that is stuck.
+        std::size_t const named = std::min<std::size_t>(call.starts.size(), 32);
+        std::string text = "the read of ";
+        for (std::size_t k = 0; k < named; ++k) text += message(k == 0 ? "" : ", ", sample(call.starts[k]));
+        return named == call.starts.size() ? text : message(text, " and ", call.starts.size() - named, " more");
+    }
     case user_call::kind::read: break;
     }
     return message("the read of ", sample(call.number),
@@ -53,7 +59,7 @@ public:
         std::scoped_lock const lock(mutex_);
         if (is_closed_) fail<error>("loader: it has been stopped");
         call.start = std::chrono::steady_clock::now();
-        current_ = call;
+        current_ = std::move(call);
     }
 
     void end() {
