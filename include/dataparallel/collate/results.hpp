@@ -4,6 +4,7 @@
 
 #include <dataparallel/collate/load_context.hpp>
 #include <dataparallel/comm/guards.hpp>
+#include <dataparallel/core/detail/sort.hpp>
 #include <dataparallel/plan/plan.hpp>
 
 #include <algorithm>
@@ -121,7 +122,7 @@ template <communicator C, sendable T>
         std::vector<sample_result<T>> all;
         for (auto& part : everyone) std::ranges::move(part, std::back_inserter(all));
         auto const key = [](sample_result<T> const& result) { return detail::piece_key(result.sample, result.offset); };
-        std::ranges::stable_sort(all, {}, key);
+        detail::sort_keeping_ties(all, std::less(), key);
         std::vector<detail::piece_key> found(all.size());
         std::ranges::transform(all, found.begin(), key);
         detail::require_planned_pieces(whole, found);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/detail/arithmetic.hpp>
+#include <dataparallel/core/detail/sort.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -72,7 +73,7 @@ public:
     bool sort_by_size(std::span<std::uint32_t> several) const {
         auto const key = [this](std::uint32_t item) { return scaled_size(item); };
         if (std::ranges::is_sorted(several, std::greater(), key)) return false;
-        std::ranges::stable_sort(several, std::greater(), key);
+        sort_keeping_ties(several, std::greater(), key);
         return true;
     }
 

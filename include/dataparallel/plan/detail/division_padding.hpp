@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/detail/arithmetic.hpp>
+#include <dataparallel/core/detail/sort.hpp>
 #include <dataparallel/plan/detail/division_items.hpp>
 
 #include <algorithm>
@@ -27,9 +28,8 @@ public:
 
     explicit padded_cutter(division_items const& samples) : samples_(samples), sorted_(samples.size()) {
         std::iota(sorted_.begin(), sorted_.end(), 0U);
-        std::ranges::stable_sort(sorted_, std::greater(), [&](std::uint32_t item) {
-            return std::pair(samples.cp(item), samples.size(item, 0));
-        });
+        sort_keeping_ties(sorted_, std::greater(),
+                          [&](std::uint32_t item) { return std::pair(samples.cp(item), samples.size(item, 0)); });
     }
 
     std::uint32_t sample(std::uint32_t k) const { return sorted_[k]; }
@@ -55,8 +55,7 @@ public:
         std::int64_t const cap = least(enough, [&](std::int64_t tried) { return cut(tried, samples_.size()); });
         // Under that cap there may be too few batches, so only as many reach it as must.
         std::vector<run> runs = cut(cap, least(samples_.size(), [&](std::int64_t tried) { return cut(cap, tried); }));
-        std::ranges::stable_sort(runs, std::greater(),
-                                 [](run const& batch) { return std::pair(batch.cp, batch.cost); });
+        sort_keeping_ties(runs, std::greater(), [](run const& batch) { return std::pair(batch.cp, batch.cost); });
         return runs;
     }
 

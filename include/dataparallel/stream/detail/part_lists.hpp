@@ -3,6 +3,7 @@
 // Which of a stream's parts each reader gets, and in what sequence. Checkpoints depend on it, so it never changes.
 
 #include <dataparallel/core/detail/arithmetic.hpp>
+#include <dataparallel/core/detail/sort.hpp>
 #include <dataparallel/order/detail/permutation.hpp>
 
 #include <algorithm>
@@ -48,7 +49,7 @@ inline std::vector<part_list> even_part_lists(part_list const& all, std::span<st
     std::vector<std::uint64_t> sequence(all.size);
     for (std::uint64_t k = 0; k < all.size; ++k) sequence[k] = all.at(k);
     std::vector<std::uint64_t> largest_first = sequence;
-    std::ranges::stable_sort(largest_first, std::greater(), [&](std::uint64_t part) { return sizes[part]; });
+    sort_keeping_ties(largest_first, std::greater(), [&](std::uint64_t part) { return sizes[part]; });
 
     using load = std::pair<std::uint64_t, std::uint64_t>; // A weight and its reader.
     std::priority_queue<load, std::vector<load>, std::greater<>> lightest;
