@@ -5,6 +5,7 @@
 #include <dataparallel/cache/build_once.hpp>
 #include <dataparallel/cache/detail/checked_file.hpp>
 #include <dataparallel/comm/single_communicator.hpp>
+#include <dataparallel/core/detail/arithmetic.hpp>
 #include <dataparallel/plan/detail/plan_tables.hpp>
 
 #include <algorithm>
