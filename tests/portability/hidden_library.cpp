@@ -8,9 +8,9 @@
 
 namespace dp = dataparallel;
 
-void fail_together_in_library(dp::any_communicator& comm) {
+void run_together_in_library(dp::any_communicator& comm, int failing) {
     dp::run_together(comm, [&] {
-        if (comm.rank() == 1) throw dp::data_error("thrown in the library");
+        if (comm.rank() == failing) throw dp::data_error("thrown in the library");
         dp::barrier(comm);
     });
 }

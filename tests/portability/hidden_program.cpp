@@ -24,12 +24,12 @@ bool throws(std::string_view text, Work work) {
 }
 
 bool nested_calls_fail_together(dp::any_communicator& comm) {
-    auto const inside = [&] { dp::run_together(comm, [&] { fail_together_in_library(comm); }); };
+    auto const inside = [&] { dp::run_together(comm, [&] { run_together_in_library(comm, 1); }); };
     // The others have then entered the library's call, and this rank has not.
     auto const before = [&] {
         dp::run_together(comm, [&] {
             if (comm.rank() == 2) throw dp::config_error("thrown in the program");
-            fail_together_in_library(comm);
+            run_together_in_library(comm, -1);
         });
     };
     bool const first = throws<dp::data_error>("rank 1: thrown in the library", inside);
