@@ -111,7 +111,7 @@ TEST_CASE("a user's planner keeps the laws, and works with every adaptor") {
     CHECK(dp::stats(plan).fill > 0.95);
     CHECK(dp::stats(plan).split_samples > 60);
     CHECK(dp::stats(plan | dp::mask_prompts(lengths)).targets == 0);
-    CHECK(std::ranges::is_permutation(dp::remaining(plan), samples));
+    CHECK(std::ranges::is_permutation(listed(dp::remaining(plan)), listed(samples)));
 
     scratch_folder const folder;
     dp::save_plan(plan, folder / "plan");
