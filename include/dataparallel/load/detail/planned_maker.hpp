@@ -90,6 +90,9 @@ private:
         if (whole.state().steps == 0 && options_->epochs == no_limit.value())
             fail<config_error>("loader: epoch ", epoch, " has no steps and epochs has no limit, so no batch might ",
                                "ever come; add data, or keep the tail");
+        // Later epochs hold the samples that a resume has passed, so the division must take those too.
+        if (options_->divide && whole.start() != 0 && epoch + 1 < options_->epochs)
+            (void)part_of(plan(whole, 0), *options_);
         auto opened = std::make_shared<epoch_plan const>(epoch_plan{epoch, part_of(whole, *options_)});
         epoch_ = epoch;
         auto const before = std::exchange(planner_, std::make_unique<read_planner>(opened, stored(), *options_));
