@@ -58,6 +58,17 @@ function(dataparallel_link_torch target)
   target_compile_options(${target} PRIVATE -O0) # the work is done inside libtorch
 endfunction()
 
+# Links a program to a component that needs the Arrow that scripts/install-packages fetched.
+function(dataparallel_link_arrow target component)
+  list(PREPEND CMAKE_PREFIX_PATH "${DATAPARALLEL_TOOLS_DIR}/arrow")
+  dataparallel_define_targets(COMPONENTS ${component})
+  target_link_libraries(${target} PRIVATE dataparallel::${component})
+  target_link_directories(${target} PRIVATE "${DATAPARALLEL_TOOLS_DIR}/arrow/lib")
+endfunction()
+
+# The Python that scripts/install-packages fetched, with NumPy, pyarrow, PyTorch and the formats' other libraries.
+set(DATAPARALLEL_PYTHON "${DATAPARALLEL_TOOLS_DIR}/python/bin/python")
+
 # For the tests that call compilers themselves: sets `out` to flags with which every header finds its dependencies.
 # Such a test needs COMMAND_EXPAND_LISTS.
 function(dataparallel_compiler_flags out)

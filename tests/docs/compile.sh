@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 declare -A select=([light]=--files-without-match [heavy]=--files-with-matches)
 mapfile -t pages < <(find ./*.md docs -name '*.md' -print0 | sort -z |
-  xargs -0 grep "${select[$1]}" -E '^\s*#include <(dataparallel/)?(torch/|ATen/|arrow/|storage/arrow)')
+  xargs -0 grep "${select[$1]}" -E '^\s*#include <(dataparallel/)?(torch/|ATen/|arrow/|storage/arrow|format/table)')
 shift
 ((${#pages[@]} > 0))
 

@@ -10,7 +10,7 @@ trap 'rm -rf "$work"' EXIT
 headers() {
   local -A keep=([light]='-vE' [heavy]='-E')
   find . -name '*.hpp' -printf '%P\n' | sort |
-    if [[ $1 == all ]]; then cat; else grep "${keep[$1]}" '^torch/|^storage/(detail/)?arrow'; fi
+    if [[ $1 == all ]]; then cat; else grep "${keep[$1]}" '^torch/|^storage/(detail/)?arrow|^format/(detail/)?(table\.hpp|arrow_|parquet_)'; fi
 }
 
 # The names in the #include lines of some files.

@@ -23,9 +23,8 @@ if(DATAPARALLEL_TEST_ALL)
   add_test(NAME storage_hdfs_replicated
            COMMAND "${PROJECT_SOURCE_DIR}/scripts/hdfs" replicated $<TARGET_FILE:test_storage> [replicated])
 
-  list(PREPEND CMAKE_PREFIX_PATH "${DATAPARALLEL_TOOLS_DIR}/arrow")
-  dataparallel_test_program(arrow SOURCES arrow.cpp COMPONENTS arrow)
-  target_link_directories(test_arrow PRIVATE "${DATAPARALLEL_TOOLS_DIR}/arrow/lib")
+  dataparallel_test_program(arrow SOURCES arrow.cpp)
+  dataparallel_link_arrow(test_arrow arrow)
   add_test(NAME storage_arrow COMMAND test_arrow)
   set_tests_properties(storage_arrow PROPERTIES FIXTURES_REQUIRED s3 ENVIRONMENT "${servers}")
 endif()
