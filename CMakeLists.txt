@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(dataparallel VERSION 1.0.0 LANGUAGES CXX
+project(dataparallel VERSION 1.1.0 LANGUAGES CXX
         DESCRIPTION "Samplers, packing and data loading for distributed training")
 
 option(DATAPARALLEL_INSTALL "Install dataparallel's headers and CMake package" ${PROJECT_IS_TOP_LEVEL})

@@ -9,18 +9,21 @@ from conan.tools.files import copy, load
 
 BOOST = "boost/[>=1.74.0]"
 XXHASH = "xxhash/[>=0.8.0]"
+ARROW = "arrow/[>=15]"
 
 # Each component is an option, which brings these packages.
 COMPONENTS = {
     "shm": [BOOST],
     "mpi": ["openmpi/[>=4.1]"],
     "cache": [XXHASH],
-    "format": [BOOST, XXHASH],
-    "stored_plan": [BOOST, XXHASH],
-    "loader": [BOOST],
+    "format": [XXHASH],
+    "archive": ["libarchive/[>=3.6]", XXHASH],
+    "table": [ARROW, XXHASH],
+    "stored_plan": [XXHASH],
+    "loader": [],
     "peer": [BOOST, XXHASH],
     "hdfs": ["libcurl/[>=7.78.0]", "nlohmann_json/[^3.9]"],
-    "arrow": ["arrow/[>=15]"],
+    "arrow": [ARROW],
     "torch": ["libtorch/[>=2.9]"],
 }
 
@@ -52,6 +55,15 @@ class DataparallelConan(ConanFile):
     def export_sources(self) -> None:
         for pattern in ("CMakeLists.txt", "LICENSE", "cmake/*", "include/*"):
             copy(self, pattern, self._checkout, self.export_sources_folder, excludes="build")
+
+    def configure(self) -> None:
+        # ConanCenter builds these without the compressions that real files have.
+        if self.options.archive:
+            for name in ("with_zlib", "with_bzip2", "with_lzma", "with_lz4", "with_zstd"):
+                setattr(self.options["libarchive"], name, True)
+        if self.options.table:
+            for name in ("parquet", "with_snappy", "with_zlib", "with_lz4", "with_zstd"):
+                setattr(self.options["arrow"], name, True)
 
     def layout(self) -> None:
         cmake_layout(self)

@@ -26,3 +26,5 @@ TEST_CASE("sample keys differ with the sample, seed, epoch and draw") {
         keys.insert(dp::sample_key(n % 8, {.seed = n / 8 % 8, .epoch = n / 64 % 8, .draw = n / 512}));
     CHECK(keys.size() == 4096);
 }
+
+TEST_CASE("any header gives the package's version") { CHECK(DATAPARALLEL_VERSION == DATAPARALLEL_PACKAGE_VERSION); }

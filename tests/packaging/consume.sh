@@ -10,7 +10,7 @@ cd "$work"
 cp -r "$checkout"/tests/packaging/{consumer,downstream} .
 mkdir source
 cp -r "$checkout"/{CMakeLists.txt,LICENSE,cmake,include,conan,ports} source # no tests/: a consumer must not need it
-light=(shm mpi cache format stored_plan loader peer hdfs)
+light=(shm mpi cache format archive stored_plan loader peer hdfs)
 without_boost_and_mpi=(-DCMAKE_DISABLE_FIND_PACKAGE_{Boost,MPI,CURL}"=ON" --no-warn-unused-cli)
 
 fail() { echo "FAILED: $*" >&2; exit 1; }
@@ -99,12 +99,12 @@ conan() {
   "$conan" profile detect
   printf '%s\n' 'include(default)' '[settings]' compiler.cppstd=20 '[platform_requires]' range-v3/0.12.0 >core
   printf '%s\n' 'include(core)' '[platform_requires]' boost/1.74.0 xxhash/0.8.1 openmpi/4.1.4 libcurl/7.88.1 \
-    nlohmann_json/3.11.2 >full
+    nlohmann_json/3.11.2 libarchive/3.6.2 >full
   for name in arrow libtorch; do "$conan" export "$checkout/tests/packaging/recipes/$name" --no-remote; done
 
   "$conan" create source/conan --no-remote --profile core
   rm -r source/include
-  local install=("$conan" install --requires dataparallel/1.0.0 --no-remote -g CMakeDeps -g CMakeToolchain -of deps)
+  local install=("$conan" install --requires dataparallel/1.1.0 --no-remote -g CMakeDeps -g CMakeToolchain -of deps)
   refused "Package 'boost/" "${install[@]}" --profile core -o 'dataparallel/*:shm=True'
   read -ra all < <(components)
   for name in "${all[@]}"; do options+=(-o "dataparallel/*:$name=True"); done
@@ -128,10 +128,16 @@ vcpkg() {
   # The names of all dependencies and their features must be those of real ports.
   read -ra all < <(components | tr _ -)
   "${install[@]}" --dry-run "dataparallel[$(joined , "${all[@]}")]" >planned || { cat planned; exit 1; }
-  for name in range-v3 boost-asio boost-interprocess xxhash mpi curl nlohmann-json; do
+  for name in range-v3 boost-asio boost-interprocess xxhash mpi curl nlohmann-json libarchive; do
     grep -E "^ +\* $name\[" planned
     mkdir -p "system/$name"
-    echo "{\"name\": \"$name\", \"version\": \"1\"}" >"system/$name/vcpkg.json"
+    cp "vcpkg/ports/$name/vcpkg.json" "system/$name"
+    "$TOOLS/packaging/bin/python" - "system/$name/vcpkg.json" <<'END'
+import json, sys
+port = json.load(open(sys.argv[1]))
+features = {name: {"description": name} for name in port.get("features", {})}
+json.dump({"name": port["name"], "version": "1", "features": features}, open(sys.argv[1], "w"))
+END
     echo 'set(VCPKG_POLICY_EMPTY_PACKAGE enabled)' >"system/$name/portfile.cmake"
   done
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dataparallel/core/version.hpp>
+
 #include <cstdint>
 #include <stdexcept>
 #include <string>

@@ -1,5 +1,6 @@
-// Uses what the components bring: Boost, xxHash, libcurl and MPI.
+// Uses what the components bring: Boost, xxHash, libarchive, libcurl and MPI.
 
+#include <archive.h>
 #include <boost/version.hpp>
 #include <curl/curl.h>
 #include <mpi.h>
@@ -9,5 +10,5 @@
 int main() {
     int is_running = 1;
     MPI_Initialized(&is_running);
-    return is_running == 0 && curl_version() != nullptr ? 0 : 1;
+    return is_running == 0 && curl_version() != nullptr && archive_version_number() > 0 ? 0 : 1;
 }
