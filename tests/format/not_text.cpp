@@ -1,7 +1,9 @@
 #include "helpers.hpp"
 
+#include <dataparallel/format/idx.hpp>
 #include <dataparallel/format/lengths.hpp>
 #include <dataparallel/format/lines.hpp>
+#include <dataparallel/format/megatron.hpp>
 
 #include <cstdlib>
 #include <map>
@@ -63,14 +65,14 @@ TEST_CASE("published files of other formats are refused by name") {
         WARN("Skipped: no shared folder with samples");
         return;
     }
-    std::map<std::string, std::string> const names{{".parquet", "Parquet"},
+    std::map<std::string, std::string> const names{{".parquet", "Parquet file; read it with table_records"},
                                                    {".arrow_file", "Arrow file"},
                                                    {".stream", "Arrow stream"},
-                                                   {".gz", "gzip"},
+                                                   {".gz", "gzip; read it with compressed_line_records"},
                                                    {".tgz", "gzip"},
                                                    {".zst", "zstd"},
-                                                   {".npy", "NumPy"},
-                                                   {".tar", "tar"},
+                                                   {".npy", "NumPy array; read it with token_records"},
+                                                   {".tar", "tar archive; read it with tar_records"},
                                                    {".bin", "binary"},
                                                    {".tfrecord", "binary"}};
     std::set<std::string> seen;
@@ -106,4 +108,15 @@ TEST_CASE("text that starts as another format does, or holds control characters,
     INFO(line);
     auto const from = storage_of({{"f", line + "\nnext\n"}});
     CHECK(read_all(dp::line_records(from, from.list(""))) == texts{line, "next"});
+}
+
+TEST_CASE("the readers of binary formats name the reader that would take a file") {
+    auto const [content, reader] = GENERATE(table<std::string, std::string>({{"PAR1\x15\x04", "table_records"},
+                                                                             {"\x93NUMPY\x01", "token_records"},
+                                                                             {"\x88\xd8\x34\x01\x01", "token_records"},
+                                                                             {"PK\x03\x04", "npz_records"},
+                                                                             {"a line", "line_records"}}));
+    auto const from = storage_of({{"f.idx", content + std::string(40, ' ')}, {"f.bin", ""}});
+    CHECK_THROWS_WITH(dp::idx_records(from, {from.stat("f.idx")}), says("'f.idx'") && says(reader));
+    CHECK_THROWS_WITH(dp::megatron_records<>(from, "f"), says("'f.idx'") && says(reader));
 }

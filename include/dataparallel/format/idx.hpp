@@ -2,6 +2,7 @@
 
 // Needs only the standard library.
 
+#include <dataparallel/format/detail/file_format.hpp>
 #include <dataparallel/format/fixed.hpp>
 
 #include <array>
@@ -36,7 +37,8 @@ inline idx_layout read_idx_layout(any_storage const& from, file_info const& file
     if (head[0] == 0x1f && head[1] == 0x8b) refuse("is compressed; unpack it with gunzip");
     constexpr std::array<std::uint8_t, 15> widths{0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 2, 4, 4, 8};
     if (head[0] != 0 || head[1] != 0 || head[2] >= widths.size() || widths[head[2]] == 0 || head[3] == 0)
-        refuse("does not start as an IDX file does; leave it out");
+        refuse("does not start as an IDX file does; it ",
+               why_not("one", as_text(std::as_bytes(std::span(head).first(known)))));
 
     idx_layout layout{static_cast<idx_type>(head[2]), {}, 4 + 4 * std::uint64_t{head[3]}, widths[head[2]]};
     if (known < layout.header_bytes) refuse("is cut within its header; copy it again");

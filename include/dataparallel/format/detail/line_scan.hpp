@@ -1,7 +1,7 @@
 #pragma once
 
 #include <dataparallel/format/detail/bytes.hpp>
-#include <dataparallel/format/detail/not_text.hpp>
+#include <dataparallel/format/detail/file_format.hpp>
 #include <dataparallel/records/file_table.hpp>
 
 #include <algorithm>
@@ -60,7 +60,7 @@ public:
 private:
     static constexpr std::uint64_t chunk_bytes = 8 << 20;
     static constexpr std::uint64_t overrun_bytes = 16 << 10;
-    static_assert(overrun_bytes >= text_check_bytes, "the check for text must not depend on the parts");
+    static_assert(overrun_bytes >= format_check_bytes, "the check for text must not depend on the parts");
 
     template <class... Parts>
     [[noreturn]] void refuse(Parts const&... why) const {
@@ -68,8 +68,7 @@ private:
     }
 
     void require_text(std::string_view head) const {
-        if (auto const reason = why_not_text(head); !reason.empty())
-            refuse(reason, ", leave it out, or read it with decoded_records");
+        if (auto const reason = why_not_text(head); !reason.empty()) refuse(reason);
     }
 
     /// `part` is at offset `at`, and has no line end.

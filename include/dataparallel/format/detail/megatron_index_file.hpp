@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/format/detail/bytes.hpp>
+#include <dataparallel/format/detail/file_format.hpp>
 #include <dataparallel/records/file_table.hpp>
 
 #include <algorithm>
@@ -126,7 +127,11 @@ private:
             refuse("is an index of the 'lazy' or 'cached' kind; write it again with --dataset-impl mmap");
         if (file_.size < fairseq_header_bytes)
             refuse("has ", file_.size, " bytes, too few for an index; copy it again");
-        if (!as_text(head).starts_with(megatron_magic)) refuse("does not start with MMIDIDX, as an index does");
+        if (!as_text(head).starts_with(megatron_magic)) {
+            read_buffer<std::byte> const start(std::min<std::uint64_t>(file_.size, format_check_bytes));
+            table_.read_bytes(file_, 0, start.all());
+            refuse("does not start with MMIDIDX, as an index does; it ", why_not("one", as_text(start.all())));
+        }
         if (auto const version = load_unaligned<std::uint64_t>(&head[9]); version != 1)
             refuse("has format version ", version, "; only version 1 is known");
         header found{load_unaligned<std::uint8_t>(&head[17]), 0, load_unaligned<std::uint64_t>(&head[18]),

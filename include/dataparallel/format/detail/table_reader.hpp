@@ -1,7 +1,7 @@
 #pragma once
 
 #include <dataparallel/core/error.hpp>
-#include <dataparallel/format/detail/not_text.hpp>
+#include <dataparallel/format/detail/file_format.hpp>
 
 #include <algorithm>
 #include <cstdint>
@@ -123,13 +123,13 @@ private:
     static constexpr int end = -1;
 
     void refill() {
-        chunk_.resize(text_check_bytes);
+        chunk_.resize(format_check_bytes);
         chunk_.resize(static_cast<std::size_t>(in_.sgetn(chunk_.data(), std::ssize(chunk_))));
         next_ = 0;
     }
 
     int peek() {
-        if (next_ == text_check_bytes) refill();
+        if (next_ == format_check_bytes) refill();
         return next_ == chunk_.size() ? end : static_cast<unsigned char>(chunk_[next_]);
     }
 
