@@ -1,8 +1,8 @@
 #pragma once
 
 #include <dataparallel/core/detail/arithmetic.hpp>
+#include <dataparallel/core/element_type.hpp>
 #include <dataparallel/core/error.hpp>
-#include <dataparallel/core/number_type.hpp>
 
 #include <algorithm>
 #include <array>
@@ -26,7 +26,7 @@ inline std::string shape_text(std::span<std::uint64_t const> shape) {
 }
 
 /// Throws `data_error` if they overflow.
-inline std::uint64_t array_bytes(number_type type, std::span<std::uint64_t const> shape) {
+inline std::uint64_t array_bytes(element_type type, std::span<std::uint64_t const> shape) {
     if (std::find(shape.begin(), shape.end(), 0U) != shape.end()) return 0;
     std::uint64_t bytes = element_bytes(type);
     for (std::uint64_t const extent : shape) bytes = checked_multiply(bytes, extent, "the size of the array");
@@ -44,18 +44,18 @@ public:
     array_view() = default;
 
     /// Throws `data_error` unless `bytes` has the size that the type and the shape give. They need not be aligned.
-    array_view(number_type type, std::span<std::uint64_t const> shape, std::span<std::byte const> bytes)
+    array_view(element_type type, std::span<std::uint64_t const> shape, std::span<std::byte const> bytes)
         : bytes_(bytes), type_(type), dimensions_(static_cast<std::uint8_t>(shape.size())) {
         if (shape.size() > max_dimensions)
             detail::fail<data_error>("array_view: ", shape.size(), " dimensions are over the limit of ", max_dimensions,
                                      "; reshape the array");
         if (auto const needed = detail::array_bytes(type, shape); needed != bytes.size())
-            detail::fail<data_error>("array_view: ", name_of(type), " in the shape ", detail::shape_text(shape),
+            detail::fail<data_error>("array_view: ", element_name(type), " in the shape ", detail::shape_text(shape),
                                      " takes ", needed, " bytes, not ", bytes.size());
         std::copy(shape.begin(), shape.end(), shape_.begin());
     }
 
-    number_type type() const { return type_; }
+    element_type type() const { return type_; }
 
     /// Empty for a single number. Valid while this object is.
     std::span<std::uint64_t const> shape() const { return {shape_.data(), dimensions_}; }
@@ -68,11 +68,12 @@ public:
     /// The elements, without a copy. Throws `data_error` if they are of another type or not aligned.
     template <array_element T>
     std::span<T const> values() const {
-        if (number_type_of<T> != type_)
-            detail::fail<data_error>("array_view: it holds ", name_of(type_), ", not ", name_of(number_type_of<T>),
+        if (element_type_of<T> != type_)
+            detail::fail<data_error>("array_view: it holds ", element_name(type_), ", not ",
+                                     element_name(element_type_of<T>),
                                      "; ask for that type, or convert it with to_vector");
         if (reinterpret_cast<std::uintptr_t>(bytes_.data()) % alignof(T) != 0)
-            detail::fail<data_error>("array_view: its bytes are not aligned for ", name_of(type_),
+            detail::fail<data_error>("array_view: its bytes are not aligned for ", element_name(type_),
                                      "; copy them with to_vector");
         return {reinterpret_cast<T const*>(bytes_.data()), bytes_.size() / sizeof(T)};
     }
@@ -83,7 +84,7 @@ public:
         requires(!std::is_same_v<T, float16> && !std::is_same_v<T, bool>)
     std::vector<T> to_vector() const {
         std::vector<T> result(size());
-        with_number_type(type_, [&]<class Stored>(Stored) {
+        with_element_type(type_, [&]<class Stored>(Stored) {
             for (std::size_t k = 0; k < result.size(); ++k) result[k] = converted<T>(element<Stored>(k));
         });
         return result;
@@ -101,17 +102,17 @@ private:
     template <class T, class Stored>
     T converted(Stored value) const {
         if constexpr (std::is_integral_v<T> && !std::is_integral_v<Stored>)
-            detail::fail<data_error>("array_view: it holds ", name_of(type_), "; convert it to float or double");
+            detail::fail<data_error>("array_view: it holds ", element_name(type_), "; convert it to float or double");
         else if constexpr (std::is_integral_v<T>)
             if (!std::in_range<T>(+value))
-                detail::fail<data_error>("array_view: the value ", +value, " does not fit ", name_of(number_type_of<T>),
-                                         "; choose a wider type");
+                detail::fail<data_error>("array_view: the value ", +value, " does not fit ",
+                                         element_name(element_type_of<T>), "; choose a wider type");
         return static_cast<T>(+value);
     }
 
     std::span<std::byte const> bytes_;
     std::array<std::uint64_t, max_dimensions> shape_{};
-    number_type type_ = number_type::uint8;
+    element_type type_ = element_type::uint8;
     std::uint8_t dimensions_ = 1;
 };
 

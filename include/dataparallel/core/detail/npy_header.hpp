@@ -25,7 +25,7 @@ inline constexpr std::size_t npy_prefix_bytes = 12; ///< Enough for `npy_data_of
 inline constexpr std::size_t max_npy_header_bytes = std::size_t{1} << 16;
 
 struct npy_header {
-    number_type type = number_type::uint8;
+    element_type type = element_type::uint8;
     std::vector<std::uint64_t> shape;
     std::uint64_t data_offset = 0; ///< From the start of the file.
     std::uint64_t data_bytes = 0;
@@ -56,7 +56,7 @@ public:
     npy_dictionary(std::string_view text, std::string_view where) : rest_(text), where_(where) {}
 
     npy_header read() {
-        std::optional<number_type> type;
+        std::optional<element_type> type;
         std::optional<bool> in_column_order;
         std::optional<std::vector<std::uint64_t>> shape;
         expect("{");
@@ -76,7 +76,7 @@ public:
     }
 
 private:
-    number_type read_type() {
+    element_type read_type() {
         if (accept("[")) refuse("it holds a structured array; save each field as an array of its own");
         auto const descr = quoted();
         auto const code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
@@ -85,7 +85,7 @@ private:
         auto const place = std::find(std::begin(codes), std::end(codes), code) - std::begin(codes);
         if (place == std::ssize(codes))
             refuse(message("its type '", printable(descr), "' is not read; save booleans, integers or real numbers"));
-        auto const type = static_cast<number_type>(place);
+        auto const type = static_cast<element_type>(place);
         if (descr.starts_with('>') && element_bytes(type) > 1)
             refuse(message("it is big-endian; save a.astype('<", code, "')"));
         return type;
@@ -162,8 +162,8 @@ inline npy_header parse_npy_header(std::span<std::byte const> start, std::uint64
         fail<data_error>(where, ": the shape ", shape_text(header.shape), " in its .npy header overflows 64 bits");
     }
     if (auto const held = file_bytes - offset; held != header.data_bytes)
-        fail<data_error>(where, ": its header says ", name_of(header.type), " in the shape ", shape_text(header.shape),
-                         ", which is ", header.data_bytes, " bytes, but ", held, " follow; ",
+        fail<data_error>(where, ": its header says ", element_name(header.type), " in the shape ",
+                         shape_text(header.shape), ", which is ", header.data_bytes, " bytes, but ", held, " follow; ",
                          held < header.data_bytes ? "it was cut short, so copy it again" : "save one array in a file");
     return header;
 }

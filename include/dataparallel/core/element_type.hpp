@@ -23,7 +23,7 @@ struct float16 {
 };
 
 /// The type of an array's elements.
-enum class number_type : std::uint8_t {
+enum class element_type : std::uint8_t {
     boolean, ///< One byte, which is false only if it is 0.
     int8,
     uint8,
@@ -40,20 +40,20 @@ enum class number_type : std::uint8_t {
 
 /// Calls `function(T{})` with the C++ type of `type`, and returns its result.
 template <class Function>
-constexpr decltype(auto) with_number_type(number_type type, Function&& function) {
+constexpr decltype(auto) with_element_type(element_type type, Function&& function) {
     switch (type) {
-    case number_type::boolean: return function(bool{});
-    case number_type::int8: return function(std::int8_t{});
-    case number_type::uint8: return function(std::uint8_t{});
-    case number_type::int16: return function(std::int16_t{});
-    case number_type::uint16: return function(std::uint16_t{});
-    case number_type::int32: return function(std::int32_t{});
-    case number_type::uint32: return function(std::uint32_t{});
-    case number_type::int64: return function(std::int64_t{});
-    case number_type::uint64: return function(std::uint64_t{});
-    case number_type::float16: return function(float16{});
-    case number_type::float32: return function(float{});
-    case number_type::float64: break;
+    case element_type::boolean: return function(bool{});
+    case element_type::int8: return function(std::int8_t{});
+    case element_type::uint8: return function(std::uint8_t{});
+    case element_type::int16: return function(std::int16_t{});
+    case element_type::uint16: return function(std::uint16_t{});
+    case element_type::int32: return function(std::int32_t{});
+    case element_type::uint32: return function(std::uint32_t{});
+    case element_type::int64: return function(std::int64_t{});
+    case element_type::uint64: return function(std::uint64_t{});
+    case element_type::float16: return function(float16{});
+    case element_type::float32: return function(float{});
+    case element_type::float64: break;
     }
     return function(double{});
 }
@@ -63,26 +63,26 @@ template <class T>
 concept array_element = (std::is_integral_v<T> && sizeof(T) <= 8) || std::is_same_v<T, float16> ||
                         std::is_same_v<T, float> || std::is_same_v<T, double>;
 
-/// The `number_type` of a C++ type.
+/// The `element_type` of a C++ type.
 template <array_element T>
-inline constexpr number_type number_type_of =
-    std::is_same_v<T, bool>      ? number_type::boolean
-    : std::is_same_v<T, float16> ? number_type::float16
-    : std::is_same_v<T, float>   ? number_type::float32
+inline constexpr element_type element_type_of =
+    std::is_same_v<T, bool>      ? element_type::boolean
+    : std::is_same_v<T, float16> ? element_type::float16
+    : std::is_same_v<T, float>   ? element_type::float32
     : std::is_same_v<T, double>
-        ? number_type::float64
-        : static_cast<number_type>(1 + 2 * std::countr_zero(sizeof(T)) + (std::is_signed_v<T> ? 0 : 1));
+        ? element_type::float64
+        : static_cast<element_type>(1 + 2 * std::countr_zero(sizeof(T)) + (std::is_signed_v<T> ? 0 : 1));
 
 /// The bytes of one element.
-constexpr std::size_t element_bytes(number_type type) {
-    return with_number_type(type, [](auto number) { return sizeof(number); });
+constexpr std::size_t element_bytes(element_type type) {
+    return with_element_type(type, [](auto number) { return sizeof(number); });
 }
 
 /// Whether it is one of the eight integer types.
-constexpr bool is_integer(number_type type) { return type >= number_type::int8 && type <= number_type::uint64; }
+constexpr bool is_integer(element_type type) { return type >= element_type::int8 && type <= element_type::uint64; }
 
 /// NumPy's name for it, such as "float32".
-constexpr std::string_view name_of(number_type type) {
+constexpr std::string_view element_name(element_type type) {
     constexpr std::string_view names[] = {"bool",   "int8",  "uint8",  "int16",   "uint16",  "int32",
                                           "uint32", "int64", "uint64", "float16", "float32", "float64"};
     return names[static_cast<std::size_t>(type)];
