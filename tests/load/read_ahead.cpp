@@ -216,6 +216,33 @@ TEST_CASE("computed records are made when their batch is due") {
     CHECK(computed == 5);
 }
 
+TEST_CASE("a computed source in a blend leaves the others their merged reads") {
+    std::atomic<int> computed = 0;
+    dp::computed_records const made(2000, [&](dp::index record) { return ++computed, record; });
+    one_file const stored{{4000}};
+    auto const mixed = dp::blend({{dp::indices(2000) | dp::shuffle(), 1},
+                                  {dp::indices(4000) | dp::block_shuffle({.block_size = 100, .buffer_blocks = 4}), 2}},
+                                 {.size = 6000, .shuffle = false});
+    using any_numbers = dp::any_record_source<dp::index>;
+    dp::blended_records const source(mixed, {any_numbers(made), any_numbers(stored)});
+    int due = 0;
+    for (auto const& batch :
+         dp::loader(always(mixed | dp::batch({.size = 6})), source, std::identity(), dp::collect, {.workers = 0})) {
+        for (dp::index const sample : batch.batch) due += mixed.origin(sample).source == 0 ? 1 : 0;
+        REQUIRE(computed == due);
+        REQUIRE(std::ranges::equal(batch.data, batch.batch, {}, {}, [&](dp::index k) { return mixed.origin(k).item; }));
+    }
+    CHECK(stored.reads().size() <= 40);
+    CHECK(stored.records_read() == 4000);
+}
+
+TEST_CASE("a buffer of more than four million records is read in blocks") {
+    constexpr std::uint64_t size = 4'500'000;
+    auto const plan =
+        dp::indices(size) | dp::block_shuffle({.block_size = size / 9, .buffer_blocks = 9}) | dp::batch({.size = 4096});
+    CHECK(dp::predict_reads(plan, one_file{{size}}, {.max_bytes_ahead = 1000}).reads <= 9);
+}
+
 TEST_CASE("with read_pieces, documents of 262,144 tokens that are split at 8,192 are read once") {
     counting_corpus corpus(0, 3, 262'144, 1);
     auto const source = corpus.open();

@@ -146,11 +146,30 @@ TEST_CASE("with room for one buffer, the next is read when it is needed, and bat
     CHECK(source.reads().size() == 50);
 }
 
-TEST_CASE("a buffer over max_bytes_ahead is never held, and each record is still read once") {
-    numbers const source{5000};
-    auto loader = load_numbers(in_blocks(5000, 1, 10), source, {.workers = 0, .max_bytes_ahead = 8000});
-    while (loader.next()) REQUIRE(source.records_in_memory() <= 800);
-    CHECK(source.records_read() == 5000);
+TEST_CASE("a buffer over max_bytes_ahead is held whole, and each block is read once") {
+    std::uint64_t const block = GENERATE(2U, 5U, 100U);
+    std::uint64_t const unit = GENERATE(false, true) ? block : 1;
+    std::vector<int> const lengths(6000, 3);
+    auto const order = [&](std::uint64_t lanes, std::uint64_t batch_size) {
+        return dp::indices(6000) |
+               dp::block_shuffle(
+                   {.block_size = block, .buffer_blocks = 1000 / block, .lanes = lanes, .batch_size = batch_size});
+    };
+    for (dp::plan const& plan :
+         {order(1, 0) | dp::batch({.size = 10}), order(2, 10) | dp::batch({.size = 10, .batches_per_step = 2}),
+          order(2, 0) | dp::batch({.size = 10, .batches_per_step = 2}),
+          order(2, 0) | dp::pack(lengths, {.max_tokens = 30, .batches_per_step = 2}),
+          order(1, 0) | dp::pack(lengths, {.max_tokens = 30, .window = 300})}) {
+        CAPTURE(block, unit, plan.state().lanes, plan.state().buffer);
+        numbers const source{6000, unit};
+        auto loader = load_numbers(always(plan), source, {.workers = 0, .max_bytes_ahead = 500});
+        std::uint64_t held = 0;
+        for (int taken = 0; loader.next(); ++taken)
+            if (taken % 10 == 0) held = std::max(held, source.records_in_memory());
+        if (block == 100) CHECK(held <= 2000 * plan.state().lanes); // Tiny blocks join those of the next buffer.
+        CHECK(source.records_read() == 6000);
+        CHECK(source.reads().size() <= 6000 / block + plan.state().lanes - 1);
+    }
 }
 
 TEST_CASE("the time spent waiting is counted") {

@@ -143,8 +143,9 @@ public:
           shape_(checked_shape(options)) {
         if (size() == 0) return;
         first_lane_ = cut_lane(0);
-        shuffle_ = {std::min<uint128>(uint128{buffer_blocks_} * source_->longest_block(), lane_start(1)),
-                    source_->key()};
+        shape_.buffer = static_cast<std::uint64_t>(
+            std::min<uint128>(uint128{buffer_blocks_} * source_->longest_block(), lane_start(1)));
+        shuffle_ = {shape_.buffer, source_->key()};
     }
 
     index at(index position) const override {

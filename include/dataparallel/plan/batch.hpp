@@ -64,6 +64,7 @@ inline plan plan_fixed(order const& given, std::optional<column> const& lengths,
     state.context.runs_of = samples.shared_source();
     state.context.run_lengths = kept;
     state.lanes = shape.lanes;
+    state.buffer = shape.buffer;
     state.options_digest = size;
     state.last_batch_is_short = samples.size() % size != 0;
     state.index_limit = lengths ? kept.size() : no_limit.value();

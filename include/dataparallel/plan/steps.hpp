@@ -55,6 +55,7 @@ inline plan plan_steps(order const& samples, column const& lengths, steps_option
     state.set_steps(count(width), options.tail, "steps");
     lane_shape const shape = samples.source().lanes();
     state.lanes = shape.lanes;
+    state.buffer = shape.buffer;
     state.layout = layout_of(samples);
     state.mixes_lanes = shape.lanes > 1 && (shape.run != 1 || width % shape.lanes != 0);
     for (index const change : samples.changes()) state.changes.push_back({change, 0});

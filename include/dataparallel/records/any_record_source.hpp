@@ -69,7 +69,7 @@ public:
     }
     std::uint64_t part_bytes(piece part) const { return self_->part_bytes(part); }
     bool reads_are_views() const { return self_->reads_are_views(); }
-    bool gains_from_runs() const { return self_->gains_from_runs(); }
+    std::vector<record_run> single_reads() const { return self_->single_reads(); }
     bool advise(std::span<piece const> parts) const { return self_->advise(parts); }
 
 private:
@@ -84,7 +84,7 @@ private:
         virtual block read_parts(std::span<piece const> parts) const = 0;
         virtual std::uint64_t part_bytes(piece part) const = 0;
         virtual bool reads_are_views() const = 0;
-        virtual bool gains_from_runs() const = 0;
+        virtual std::vector<record_run> single_reads() const = 0;
         virtual bool advise(std::span<piece const> parts) const = 0;
     };
 
@@ -116,7 +116,7 @@ private:
         }
         std::uint64_t part_bytes(piece part) const override { return detail::bytes_for_part(held, part); }
         bool reads_are_views() const override { return detail::gives_views(held); }
-        bool gains_from_runs() const override { return detail::is_best_read_in_runs(held); }
+        std::vector<record_run> single_reads() const override { return detail::read_singly(held); }
         bool advise(std::span<piece const> parts) const override { return detail::give_advice(held, parts); }
 
         Source held;

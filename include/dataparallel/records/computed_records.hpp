@@ -35,7 +35,7 @@ public:
     std::uint64_t bytes(record_run run) const { return run.size * state_->options.record_bytes; }
     record_run unit(index record) const { return {record, 1}; }
     /// For the library's own use: a loader computes no record before its batch is due.
-    static bool gains_from_runs() { return false; }
+    std::vector<record_run> single_reads() const { return {{0, size_}}; }
 
     auto read(record_run run) const {
         if (run.first > size_ || run.size > size_ - run.first)

@@ -3,7 +3,7 @@
 // Needs the CMake component `arrow`.
 
 #include <dataparallel/core/count.hpp>
-#include <dataparallel/os/fork.hpp>
+#include <dataparallel/os/process_bound.hpp>
 #include <dataparallel/storage/detail/arrow_client.hpp>
 #include <dataparallel/storage/detail/names.hpp>
 #include <dataparallel/storage/detail/retry_rule.hpp>
@@ -43,10 +43,7 @@ public:
             detail::fail<config_error>(who, ": root is a URI; give the path that arrow::fs::FileSystemFromUri returns");
         if (!root_.empty() && !root_.ends_with('/')) root_ += '/';
         // Closing a connection in a forked child could end it for the parent.
-        auto const destroy = [](state const* last) {
-            if (!last->home.is_inherited()) delete last;
-        };
-        state_ = {new state(options), destroy};
+        state_ = {new state(options), detail::os::delete_unless_inherited()};
     }
 
     /// Sorted by name.

@@ -89,8 +89,12 @@ public:
         return std::ranges::all_of(sources_, [](Source const* source) { return gives_views(*source); });
     }
 
-    bool gains_from_runs() const {
-        return std::ranges::all_of(sources_, [](Source const* source) { return is_best_read_in_runs(*source); });
+    std::vector<record_run> single_reads() const {
+        std::vector<record_run> all;
+        for (std::size_t which = 0; which < sources_.size(); ++which)
+            for (record_run const run : read_singly(*sources_[which]))
+                all.push_back({firsts_[which] + run.first, run.size});
+        return all;
     }
 
     bool advise(std::span<piece const> parts) const {

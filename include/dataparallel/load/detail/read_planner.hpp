@@ -33,8 +33,14 @@ class read_planner {
 public:
     /// The source and the options must outlive it.
     read_planner(std::shared_ptr<epoch_plan const> epoch, stored_records const& source, loader_options const& options)
-        : epoch_(std::move(epoch)), source_(&source), options_(&options), mean_bytes_(mean_bytes_of(source)) {
-        if (source.has_views() || !source.gains_from_runs() || options.max_read_bytes == 0) rest_ = no_limit;
+        : epoch_(std::move(epoch)),
+          source_(&source),
+          options_(&options),
+          mean_bytes_(mean_bytes_of(source)),
+          single_reads_(source.single_reads()) {
+        std::uint64_t singly = 0;
+        for (record_run const run : single_reads_) singly += run.size;
+        if (singly == source.size() || options.max_read_bytes == 0) rest_ = no_limit;
     }
     read_planner(read_planner const&) = delete;
     read_planner& operator=(read_planner const&) = delete;
@@ -55,12 +61,13 @@ public:
         load_job& job = *first.job;
         share_units(first);
         std::size_t shared = first.unit_needs;
-        if (first.is_searched && runs_) shared += runs_->share(job, job.records.size() * lanes_in(job));
+        if (first.searched != 0 && runs_) shared += runs_->share(job, job.records.size() * lanes_in(job));
         job.own_needs = job.own_bytes = 0;
         if (shared != job.records.size()) source_->count_own(job);
         account(job, first.unit_needs);
-        if (first.is_searched && runs_) judge_search(job);
+        if (first.searched != 0 && runs_) judge_search(job, first.searched, shared - first.unit_needs);
 
+        samples_ahead_ -= job.batch.size();
         needs_ahead_ -= job.records.size();
         near_ahead_ -= first.near;
         bytes_ahead_ -= first.bytes;
@@ -89,9 +96,9 @@ private:
         std::unique_ptr<load_job> job;
         std::vector<unit_read*> units;
         std::size_t unit_needs = 0;
-        bool is_searched = false; // Whether `runs_` has its other needs.
-        std::uint64_t near = 0;   // Its needs that lie in a unit, or next to an earlier one.
-        std::uint64_t bytes = 0;  // About those of its needs that lie in no unit.
+        std::uint64_t searched = 0; // Those of its other needs that `runs_` has.
+        std::uint64_t near = 0;     // Its needs that lie in a unit, or next to an earlier one.
+        std::uint64_t bytes = 0;    // About those of its needs that lie in no unit.
     };
 
     /// A source that reports no size is not taken to be free.
@@ -123,6 +130,7 @@ private:
         source_->find_needs(job, options_->read_pieces);
         job.samples = job.records.size();
         if (!source_->has_views()) note_needs(job, added);
+        samples_ahead_ += job.batch.size();
         needs_ahead_ += job.records.size();
         near_ahead_ += added.near;
         bytes_ahead_ += added.bytes;
@@ -146,13 +154,21 @@ private:
             rest_ -= std::min(rest_, loose);
             return;
         }
-        if (loose == 0 || job.batch.is_filler() || is_read_alone(job)) return;
+        if (loose == 0 || job.batch.is_filler() || (!owns_buffers() && is_read_alone(job))) return;
         if (!runs_) {
-            runs_.emplace(*source_, *options_, mean_bytes_, [this] { return may_look_further() && add_job(); });
-            for (upcoming& earlier : ahead_) earlier.is_searched = false;
+            runs_.emplace(*source_, *options_, mean_bytes_, owns_buffers(),
+                          [this] { return may_look_further() && add_job(); });
+            for (upcoming& earlier : ahead_) earlier.searched = 0;
         }
-        added.is_searched = true;
-        added.near += runs_->add(job, !search_pays_) + (search_pays_ ? loose : 0);
+        auto const [searched, near] = runs_->add(job, single_reads_, !search_pays_);
+        added.searched = searched;
+        added.near += loose - searched + near;
+    }
+
+    /// Whether the plan has shuffle buffers, of which this rank needs every record.
+    bool owns_buffers() const {
+        plan_state const& state = epoch_->steps.whole().state();
+        return state.buffer != 0 && state.lanes % options_->ranks == 0 && !options_->divide;
     }
 
     /// Whether the batch is one run that gains nothing from joining the next.
@@ -194,12 +210,22 @@ private:
         return made;
     }
 
+    /// Whether the jobs ahead may still draw on the shuffle buffers of the first. Those are seen whole, whatever the
+    /// limits, unless their records prove to lie apart. Twice their size allows for windows, pieces and uneven lanes.
+    bool is_within_buffers() const {
+        std::uint64_t const buffer = std::min(epoch_->steps.whole().state().buffer, run_finder::max_wait);
+        std::uint64_t const samples = std::min(2 * buffer * lanes_in(*ahead_.front().job), run_finder::max_wait);
+        return samples_ahead_ < samples && needs_ahead_ < run_finder::max_wait &&
+               (!runs_ || runs_->room() < 2 * run_finder::max_needs + 4 * std::max(samples, needs_ahead_));
+    }
+
     /// Of n needs that are drawn from a pool of p records, about n^2 / p come next to an earlier one. So few of them
     /// already show that the pool, such as that of a full shuffle, is more than memory holds, or than this rank will
     /// ever fill.
     bool may_look_further() const {
+        if (is_within_buffers()) return true;
         if (bytes_ahead_ >= options_->max_bytes_ahead || needs_ahead_ >= run_finder::max_needs ||
-            ahead_.size() >= max_jobs || (runs_ && runs_->is_full()))
+            ahead_.size() >= max_jobs || (runs_ && runs_->room() >= 2 * run_finder::max_needs))
             return false;
         auto const needs = static_cast<double>(needs_ahead_);
         double const room =
@@ -251,9 +277,9 @@ private:
     }
 
     /// Where the search finds next to nothing, it rests, for longer each time.
-    void judge_search(load_job& job) {
-        searched_ += job.records.size();
-        found_ += job.records.size() - job.own_needs;
+    void judge_search(load_job& job, std::uint64_t searched, std::uint64_t found) {
+        searched_ += searched;
+        found_ += found;
         if (searched_ < 1024) return;
         search_pays_ = found_ >= searched_ - searched_ / 8;
         if (found_ < searched_ / 32 && runs_) {
@@ -268,6 +294,7 @@ private:
     stored_records const* source_;
     loader_options const* options_;
     std::uint64_t mean_bytes_;
+    std::vector<record_run> single_reads_;
     call_log* log_ = nullptr;
 
     // Where `add_job` goes on.
@@ -278,6 +305,7 @@ private:
 
     std::deque<upcoming> ahead_;
     std::uint64_t jobs_done_ = 0;
+    std::uint64_t samples_ahead_ = 0;
     std::uint64_t needs_ahead_ = 0;
     std::uint64_t near_ahead_ = 0;
     std::uint64_t bytes_ahead_ = 0; // With those of `units_`.

@@ -26,35 +26,48 @@ namespace dataparallel::detail {
 
 class run_finder {
 public:
-    /// `look_further()` adds the next job, and returns false if it may not.
+    /// `look_further()` adds the next job, and returns false if it may not. If it `holds_buffers`, every run is
+    /// read together, however short it is and however much is held.
     run_finder(stored_records const& source, loader_options const& options, std::uint64_t mean_bytes,
-               std::function<bool()> look_further)
+               bool holds_buffers, std::function<bool()> look_further)
         : source_(&source),
           options_(&options),
+          holds_buffers_(holds_buffers),
           look_further_(std::move(look_further)),
           long_run_(std::clamp<std::uint64_t>((std::uint64_t{1} << 20) / mean_bytes, 4, 16)),
           longest_run_(std::min(ceil_div(options.max_read_bytes.value(), mean_bytes), max_needs)),
           widest_gap_(std::min<std::uint64_t>(ceil_div(options.max_gap_bytes.value(), mean_bytes), 4096)) {}
 
-    /// More are never added, but for the rest of one job.
+    /// More are added only within a shuffle buffer, and for the rest of one job.
     static constexpr std::uint64_t max_needs = std::uint64_t{1} << 22;
 
-    bool is_full() const { return wanted_.pages() * page_size >= 2 * max_needs; }
+    /// Never more.
+    static constexpr std::uint64_t max_wait = std::uint64_t{1} << 30;
 
-    /// Adds the job's needs that have no read. If asked, it returns how many have a neighbour or a repeat among the
-    /// earlier ones.
-    std::uint64_t add(load_job const& job, bool counts_neighbours) {
+    /// The records that it keeps room for.
+    std::uint64_t room() const { return wanted_.pages() * page_size; }
+
+    struct added_needs {
+        std::uint64_t all = 0;
+        std::uint64_t near = 0; ///< Those with a neighbour or a repeat among the earlier ones; all, unless counted.
+    };
+
+    /// Adds the job's needs that have no read, but for those that are `left_out`.
+    added_needs add(load_job const& job, std::span<record_run const> left_out, bool counts_neighbours) {
         std::uint32_t const mark = static_cast<std::uint32_t>(end_) | is_marked;
         end_ += job.records.size();
         bool const in_parts = source_->reads_in_parts(job);
         has_parts_ = has_parts_ || in_parts;
-        if (!counts_neighbours && !has_parts_ && job.read_of.empty()) {
+        if (!counts_neighbours && !has_parts_ && job.read_of.empty() && left_out.empty()) {
             for (index const record : job.records) wanted_.find_or_add(record).marks[record % page_size] = mark;
-            return 0;
+            return {job.records.size(), job.records.size()};
         }
+        std::uint64_t all = 0;
         std::uint64_t near = 0;
         for (std::size_t k = 0; k < job.records.size(); ++k) {
-            if (!job.is_own(k)) continue;
+            auto const holds_it = [&](record_run run) { return job.records[k] - run.first < run.size; };
+            if (!job.is_own(k) || std::ranges::any_of(left_out, holds_it)) continue;
+            ++all;
             std::size_t const pages = wanted_.pages();
             wanted_records::page& page = wanted_.find_or_add(job.records[k]);
             std::size_t const at = job.records[k] % page_size;
@@ -68,7 +81,7 @@ public:
             }
             page.marks[at] = mark;
         }
-        return counts_neighbours ? near : 0;
+        return {all, counts_neighbours ? near : all};
     }
 
     /// Gives the earliest job that was added the reads that it shares, and returns how many needs they serve.
@@ -159,7 +172,7 @@ private:
         }
         record_run const run = within_read_size(found.run(), record);
         std::uint64_t const bytes = source_->bytes(run);
-        if (found.span == 0 || run.size == 1 || bytes_held_ + bytes > options_->max_bytes_ahead ||
+        if (found.span == 0 || run.size == 1 || (!holds_buffers_ && bytes_held_ + bytes > options_->max_bytes_ahead) ||
             (has_parts_ && !is_nearly_all_needed(run))) {
             leave_to_jobs(run);
             return 0;
@@ -273,7 +286,7 @@ private:
     /// Whether a short run is a whole block. Near the end of an epoch, it is judged by the one before.
     bool is_complete(growing_run const& run) {
         if (run.wanted < 2) return false;
-        if (run.run() == run.bounds || run.run().size >= longest_run_) return true;
+        if (holds_buffers_ || run.run() == run.bounds || run.run().size >= longest_run_) return true;
         if (time_to_end(run) < seen()) short_span_ = std::max(short_span_, run.span);
         return run.span <= short_span_;
     }
@@ -403,6 +416,7 @@ private:
 
     stored_records const* source_;
     loader_options const* options_;
+    bool holds_buffers_;
     std::function<bool()> look_further_;
     std::uint64_t long_run_; // In records, as are the next two.
     std::uint64_t longest_run_;

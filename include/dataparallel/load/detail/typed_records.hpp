@@ -30,7 +30,7 @@ public:
     std::uint64_t part_bytes(piece part) const override { return bytes_for_part(*stored_, part); }
     bool has_parts() const override { return reads_parts<stored>; }
     bool has_views() const override { return has_views_; }
-    bool gains_from_runs() const override { return is_best_read_in_runs(*stored_); }
+    std::vector<record_run> single_reads() const override { return read_singly(*stored_); }
     bool advise(std::span<piece const> parts) const override { return give_advice(*stored_, parts); }
 
     void read(record_read& wanted) const override {

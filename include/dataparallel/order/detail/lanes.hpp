@@ -62,8 +62,10 @@ public:
         if (uint128{shape_.lanes} * shape_.run > max_order_size)
             fail<config_error>(shape_.lanes, " lanes times a batch's size of ", run, " are past the limit of ",
                                max_order_size);
-        if (auto const& key = layout_->key)
-            shuffle_.emplace(std::min(buffer_, size() / shape_.lanes + shape_.run), *key);
+        if (auto const& key = layout_->key) {
+            shape_.buffer = std::min(buffer_, size() / shape_.lanes + shape_.run);
+            shuffle_.emplace(shape_.buffer, *key);
+        }
     }
 
     void gather(std::span<index> positions) const override {

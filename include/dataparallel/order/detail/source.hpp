@@ -33,6 +33,8 @@ struct lane_shape {
     std::uint64_t run = 0;
     /// Whether the user chose `run`, so that `batch` must match it.
     bool is_fixed = false;
+    /// The most positions in a lane's shuffle buffer, or 0 if it has none.
+    std::uint64_t buffer = 0;
 };
 
 struct lane_layout;

@@ -57,6 +57,8 @@ struct plan_state {
     std::uint64_t step_tokens = 0;
     /// Batch n is of lane n % lanes.
     std::uint64_t lanes = 1;
+    /// If not 0, a lane uses up each block within about this many of its samples, and a loader holds that much.
+    std::uint64_t buffer = 0;
     /// What the lanes were cut from, for `remaining`. Null for the fixed runs of a block shuffle with a `batch_size`.
     std::shared_ptr<lane_layout const> layout{};
     /// Whether there was a layout before the plan was stored.

@@ -98,6 +98,9 @@ plan plan_by_window(order const& samples, plan_state state, Options const& optio
     state.options_digest = digest_of(state.options_digest, given);
     state.set_steps(options.batches_per_step, options.tail, who);
     check_piece_limit(std::min(window, samples.size()), who);
+    if (std::uint64_t const buffer = samples.source().lanes().buffer;
+        buffer != 0 && (layout || window < samples.size()))
+        state.buffer = buffer + std::min(window, samples.size());
     if (layout) {
         state.set_lanes(layout, who);
         return plan_lanes({layout->samples, layout->lanes, window, layout->key}, std::move(state), planner, is_ours,

@@ -8,7 +8,7 @@
 //   record's end. `part_bytes(part)` is to it what `bytes` is to `read`.
 // - `reads_are_views()` says that reading copies nothing and does not wait, as from mapped files.
 // - `advise(parts)` starts to fetch them into the system's cache without waiting, and returns whether it can.
-// - `gains_from_runs()` is false if a run costs what its records cost alone.
+// - `single_reads()` lists the records of which a run costs what they cost alone, so that none is read ahead.
 //
 // Both blocks give the same type of record as that of `read`, and fail as it does.
 // A class that hides its base's `read` with its own is not read through the base's other members.
@@ -21,6 +21,7 @@
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -61,12 +62,14 @@ bool gives_views(Source const& source) {
         return false;
 }
 
+/// Ascending and apart.
 template <record_source Source>
-bool is_best_read_in_runs(Source const& source) {
-    if constexpr (requires { source.gains_from_runs(); })
-        return source.gains_from_runs();
+std::vector<record_run> read_singly(Source const& source) {
+    if (gives_views(source)) return {{0, source.size()}};
+    if constexpr (requires { source.single_reads(); })
+        return source.single_reads();
     else
-        return true;
+        return {};
 }
 
 /// False if the source takes no advice.
