@@ -24,3 +24,4 @@
 #include <dataparallel/plan/skip_steps.hpp>
 #include <dataparallel/plan/stats.hpp>
 #include <dataparallel/plan/steps.hpp>
+#include <dataparallel/plan/train_on.hpp>

@@ -60,6 +60,18 @@ struct entry_list {
     }
 };
 
+/// Ignores the labels of a sequence, written at `slot`, that lie outside the trained spans.
+template <class Writer, class Token>
+void ignore_untrained(Writer& writer, std::span<Token const> tokens, std::size_t slot, span_source const& trained,
+                      piece const& sequence) {
+    std::uint64_t next = 1;
+    for_each_span_in(&trained, sequence, [&](std::uint64_t first, std::uint64_t end) {
+        writer.ignore(tokens, slot, next, first - sequence.offset);
+        next = end - sequence.offset;
+    });
+    writer.ignore(tokens, slot, next, tokens.size());
+}
+
 /// `sequence(k)` gives the tokens of entry `k`. `IsStored` says that all lie in memory, so looking ahead is harmless.
 template <bool IsStored, class Sequence, class Into>
 auto collate_entries(entry_list const entries, Sequence const& sequence, Into& into, collate_options const& options) {
@@ -72,6 +84,7 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
     // Looking up a piece can cost a shuffle's arithmetic, so it is done twice only where it must be.
     bool const cuts = planned && batch->cuts_samples();
     bool const is_whole = !planned || (IsStored && !cuts);
+    span_source const* const trained = planned ? batch->context().trained.get() : nullptr;
     slot_layout layout(batch, options);
     for (std::uint64_t k = 0; k < entries.size; ++k) {
         // Asking for every start at once overlaps the misses of the cache and of the page tables.
@@ -95,10 +108,13 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
         auto&& held = sequence(k);
         auto const tokens = tokens_in(held);
         std::uint64_t const place = entries.place_of(k);
-        if (!writer.add(is_whole ? tokens : cut_piece(tokens, pieces[place], cuts), planned ? batch->prompt(place) : 0,
-                        next))
+        piece const part = is_whole && trained == nullptr ? piece() : pieces[place];
+        auto const own = is_whole ? tokens : cut_piece(tokens, part, cuts);
+        std::size_t const slot = writer.next_slot();
+        if (!writer.add(own, next))
             fail<data_error>("collate: sample ", batch != nullptr ? (*batch)[place] : k, " has a token outside 0 to ",
                              std::numeric_limits<output>::max(), "; check the data, or use wider buffers");
+        if (trained != nullptr) ignore_untrained(writer, own, slot, *trained, part);
     }
     return writer.finish();
 }
@@ -121,7 +137,7 @@ auto collate_range(batch_view const* batch, std::span<bad_record const> left_out
 
 /// Writes a batch into `token_buffers` or a `token_batch`, and returns a `token_view` of what it wrote.
 /// `sequences[k]` is a contiguous range of the tokens of sample `batch[k]`: all of them, or just those of its piece.
-/// Labels are shifted within each piece and follow the plan's prompts, so they agree with `batch.targets()`.
+/// Labels are shifted within each piece and follow the plan's `train_on`, so they agree with `batch.targets()`.
 template <detail::token_ranges Sequences, detail::token_destination Into>
 auto collate(batch_view const& batch, Sequences&& sequences, Into&& into, collate_options const& options = {}) {
     return detail::collate_range(&batch, {}, sequences, into, options);

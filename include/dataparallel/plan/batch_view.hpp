@@ -2,6 +2,7 @@
 
 #include <dataparallel/core/cp_shard.hpp>
 #include <dataparallel/core/detail/arithmetic.hpp>
+#include <dataparallel/core/detail/span_source.hpp>
 #include <dataparallel/core/detail/view.hpp>
 #include <dataparallel/core/piece.hpp>
 #include <dataparallel/order/order.hpp>
@@ -40,12 +41,45 @@ struct batch_context {
     /// Set where batches are runs of an order's positions, rather than stored slots.
     std::shared_ptr<order_source const> runs_of{};
     column run_lengths{};
-    bool has_prompts = false;
-    column prompts{};
+    /// The tokens that carry a loss; null if all do.
+    std::shared_ptr<span_source const> trained{};
+    /// The sequences that make up each sample; null if each is one.
+    std::shared_ptr<span_source const> sequences{};
     std::uint64_t cp_size = 1;
     /// Set unless `runs_of` is.
     std::shared_ptr<position_source const> positions{};
 };
+
+/// Calls `use(sequence)` for the part that a piece holds of each of its sample's sequences, even if that is empty.
+template <class Use>
+void for_each_sequence(batch_context const& context, piece const& part, Use const& use) {
+    if (!context.sequences) return use(part);
+    context.sequences->for_each(part.sample, [&](std::uint64_t first, std::uint64_t end) {
+        first = std::clamp(first, part.offset, part.offset + part.length);
+        use(piece{part.sample, first, std::clamp(end, first, part.offset + part.length) - first});
+    });
+}
+
+/// Calls `use(first, end)` for the tokens of a piece that `trained` holds. None of those runs is empty.
+template <class Use>
+void for_each_span_in(span_source const* trained, piece const& part, Use const& use) {
+    auto const clipped = [&](std::uint64_t first, std::uint64_t end) {
+        first = std::max(first, part.offset);
+        end = std::min(end, part.offset + part.length);
+        if (first < end) use(first, end);
+    };
+    if (trained == nullptr) return clipped(part.offset, part.offset + part.length);
+    trained->for_each(part.sample, clipped);
+}
+
+/// The same for its targets, which leave out the first token of each sequence.
+template <class Use>
+void for_each_target_span(batch_context const& context, piece const& part, Use const& use) {
+    for_each_sequence(context, part, [&](piece const& sequence) {
+        if (sequence.length > 1)
+            for_each_span_in(context.trained.get(), {sequence.sample, sequence.offset + 1, sequence.length - 1}, use);
+    });
+}
 
 /// Where one batch's samples are.
 struct batch_location {
@@ -107,9 +141,15 @@ public:
     /// A sized random-access range of `piece`, one for each index.
     pieces_view pieces() const;
 
-    /// How many leading tokens of piece `k` are prompt; 0 unless the plan went through `mask_prompts`.
+    /// How many leading tokens of piece `k` are masked; 0 unless the plan went through `train_on` or `mask_prompts`.
     std::uint64_t prompt(std::uint64_t k) const {
-        return has_lengths() && !context_->has_prompts ? 0 : prompt_of(piece_at(k));
+        if (has_lengths() && !context_->trained) return 0;
+        piece const part = piece_at(k);
+        std::uint64_t masked = part.length;
+        detail::for_each_span_in(context_->trained.get(), part, [&](std::uint64_t first, std::uint64_t /*end*/) {
+            masked = std::min(masked, first - part.offset);
+        });
+        return masked;
     }
 
     /// Real tokens.
@@ -117,26 +157,38 @@ public:
         return sum([](piece const& part) { return part.length; });
     }
 
-    /// Tokens that carry a loss: all but the first of each piece and those of its prompt.
+    /// Tokens that carry a loss: those that the plan trains on, but for the first of each piece or sequence.
     std::uint64_t targets() const {
-        return sum([this](piece const& part) {
-            return part.length - std::min(part.length, std::max<std::uint64_t>(1, prompt_of(part)));
-        });
+        if (context_->trained || context_->sequences)
+            return sum([this](piece const& part) { return targets_in(part); });
+        return sum([](piece const& part) { return part.length - std::min<std::uint64_t>(part.length, 1); });
     }
 
-    /// The real length of the longest piece.
+    /// Those of piece `k`.
+    std::uint64_t targets_of(std::uint64_t k) const { return targets_in(piece_at(k)); }
+
+    /// The number of sequences: `size()`, unless the plan was made with `sequence_lengths`.
+    std::uint64_t sequences() const {
+        return context_->sequences ? sum_of_sequences([](piece const& /*sequence*/) { return 1U; }) : size();
+    }
+
+    /// The real length of the longest piece or sequence.
     std::uint64_t longest() const {
         std::uint64_t most = 0;
-        for (std::uint64_t k = 0; k < size(); ++k) most = std::max(most, piece_at(k).length);
+        for_sequences([&](piece const& sequence) { most = std::max(most, sequence.length); });
         return most;
     }
 
     /// Tokens with padding and alignment: what the planner held to `max_tokens`.
     std::uint64_t padded_tokens() const {
         if (layout() == batch_layout::padded)
-            return detail::checked_multiply(size(), detail::round_up(longest(), multiple_of()), "a batch's tokens");
-        return sum([this](piece const& part) { return detail::round_up(part.length, multiple_of()); });
+            return detail::checked_multiply(sequences(), detail::round_up(longest(), multiple_of()),
+                                            "a batch's tokens");
+        return sum_of_sequences([this](piece const& part) { return detail::round_up(part.length, multiple_of()); });
     }
+
+    /// For the library's own use.
+    detail::batch_context const& context() const { return *context_; }
 
     friend void fill(batch_view const& from, count first, std::span<index> out);
 
@@ -157,9 +209,24 @@ private:
         return {sample, where_.offsets != nullptr ? where_.offsets[k] : 0U, length};
     }
 
-    std::uint64_t prompt_of(piece const& part) const {
-        std::uint64_t const prompt_end = context_->has_prompts ? context_->prompts.at(part.sample, "prompts") : 0;
-        return std::clamp(prompt_end, part.offset, part.offset + part.length) - part.offset;
+    std::uint64_t targets_in(piece const& part) const {
+        std::uint64_t total = 0;
+        detail::for_each_target_span(*context_, part,
+                                     [&total](std::uint64_t first, std::uint64_t end) { total += end - first; });
+        return total;
+    }
+
+    template <class Use>
+    void for_sequences(Use const& use) const {
+        for (std::uint64_t k = 0; k < size(); ++k) detail::for_each_sequence(*context_, piece_at(k), use);
+    }
+
+    template <class Term>
+    std::uint64_t sum_of_sequences(Term const& term) const {
+        if (!context_->sequences) return sum(term);
+        std::uint64_t total = 0;
+        for_sequences([&](piece const& part) { total = detail::checked_add(total, term(part), "a batch's tokens"); });
+        return total;
     }
 
     template <class Term>

@@ -11,7 +11,9 @@ enum class oversize {
     /// Keep as many of its first tokens as fit.
     truncate,
     /// Cut it into pieces that fill the budget, and one for the rest.
-    split
+    split,
+    /// Truncate it, but keep as many of its last tokens as fit.
+    keep_end
 };
 
 } // namespace dataparallel

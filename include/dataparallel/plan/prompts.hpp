@@ -1,28 +1,26 @@
 #pragma once
 
-#include <dataparallel/plan/detail/plan_in_1_0.hpp>
-#include <dataparallel/plan/plan.hpp>
+#include <dataparallel/plan/train_on.hpp>
 
 #include <utility>
 
 namespace dataparallel {
+namespace detail {
 
-/// `plan | mask_prompts(prompts)`: the same batches, in which the first `prompts[sample]` tokens of each sample carry
-/// no loss. Counts of targets and collated labels follow it. A container or a span is copied; any other view is held.
+inline span_column spans_after(column const& prompts) {
+    auto spans_of = [owned = prompts.owned("prompts")](index sample, span_visitor visitor) {
+        visitor(owned.at(sample, "prompts"), end_of_any_sample);
+    };
+    return span_column::computed(prompts.size(), std::move(spans_of), "prompts");
+}
+
+} // namespace detail
+
+/// `plan | mask_prompts(prompts)`: `train_on` all but the first `prompts[sample]` tokens of each sample.
+/// A container or a span is copied; any other view is held.
 inline auto mask_prompts(column prompts) {
     return detail::pipe_from_plan([prompts = std::move(prompts)](plan const& given) {
-        if (!given.state().context.has_lengths)
-            detail::fail<config_error>("mask_prompts: the plan has no lengths; use batch(lengths, options)");
-        return detail::adapt_plan(given, [owned = prompts.owned("prompts")](plan const& input) {
-            detail::plan_state state = input.state();
-            state.context.has_prompts = true;
-            state.context.prompts = owned;
-            if (state.index_limit > owned.size()) // Now on every rank, rather than later on one.
-                detail::for_each_batch(input, [&owned](batch_view const& batch) {
-                    for (index const sample : batch) owned.at(sample, "prompts");
-                });
-            return state;
-        });
+        return detail::with_trained_spans(given, detail::spans_after(prompts), "mask_prompts");
     });
 }
 

@@ -86,10 +86,11 @@ inline void count_losses(plan_state const& state, plan_stats& all) {
 inline void count_tokens(batch_view const& batch, plan_stats& all) {
     add_tokens(all.tokens, batch.tokens());
     add_tokens(all.padded_tokens, batch.padded_tokens());
-    all.targets += batch.targets();
-    pieces_view const pieces = batch.pieces();
-    for (std::uint64_t k = 0; k < batch.size(); ++k)
-        if (pieces[k].length <= std::max<std::uint64_t>(1, batch.prompt(k))) ++all.samples_without_targets;
+    for (std::uint64_t k = 0; k < batch.size(); ++k) {
+        std::uint64_t const targets = batch.targets_of(k);
+        all.targets += targets;
+        if (targets == 0) ++all.samples_without_targets;
+    }
 }
 
 /// How many steps from `step` on are known to have the same counts and costs, so that one stands for all.

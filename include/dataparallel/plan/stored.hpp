@@ -16,12 +16,16 @@
 namespace dataparallel {
 
 /// Writes a whole plan, which replaces `file` at once or not at all. Checkpoints suit the stored plan as they do this.
-/// Apply `mask_prompts`, `skip_steps` and `resume` after opening.
+/// Apply `train_on`, `mask_prompts`, `skip_steps` and `resume` after opening.
 inline void save_plan(plan const& whole, std::filesystem::path const& file) {
     detail::plan_state const& state = whole.state();
-    if (whole.start() != 0 || !state.skipped.empty() || state.context.has_prompts)
-        detail::fail<config_error>("save_plan: the plan is resumed, or has skipped steps or prompts; save it without "
-                                   "them, and apply them to what open_plan returns");
+    if (whole.start() != 0 || !state.skipped.empty() || state.context.trained)
+        detail::fail<config_error>(
+            "save_plan: the plan is resumed, or has skipped steps or prompts or spans; save it without "
+            "them, and apply them to what open_plan returns");
+    if (state.context.sequences)
+        detail::fail<config_error>("save_plan: a stored plan cannot hold the sequences within samples; make the plan "
+                                   "again from its sequence_lengths, which takes the same checkpoints");
     std::random_device random;
     detail::os::atomic_write partial(
         file.string() + ".partial-" + detail::to_hex(detail::digest_of(random(), random())),

@@ -38,9 +38,9 @@ public:
             fail<config_error>("collate: mask_end_of_document is set but end_of_document is not; name that token");
     }
 
-    /// The first `prompt` tokens are no targets. Returns false if a token does not fit an `Int`.
+    /// Returns false if a token does not fit an `Int`.
     /// `next` is fetched into the cache meanwhile; it may be empty.
-    [[nodiscard]] bool add(std::span<Token const> tokens, std::size_t prompt, std::span<Token const> next) {
+    [[nodiscard]] bool add(std::span<Token const> tokens, std::span<Token const> next) {
         std::size_t const inputs = layout_.inputs(tokens.size());
         std::size_t const slots = layout_.slots_for(tokens.size());
         if (inputs > slots || slots > out_.tokens.size() - at_)
@@ -50,12 +50,25 @@ public:
         if (tokens.empty()) {
             begin_sequence(at_, 0);
         } else {
-            if (!fits(write_documents(tokens, inputs, prompt, next))) return false;
+            if (!fits(write_documents(tokens, inputs, next))) return false;
             if (!out_.mask.empty()) std::fill_n(out_.mask.data() + at_, inputs, std::uint8_t{1});
         }
         if (slots > inputs) pad(at_ + inputs, slots - inputs);
         at_ += slots;
         return true;
+    }
+
+    /// The slot at which the next sequence starts.
+    std::size_t next_slot() const { return at_; }
+
+    /// Makes tokens [first, end) of the sequence that was written at `slot` no targets. `first` is at least 1.
+    void ignore(std::span<Token const> tokens, std::size_t slot, std::size_t first, std::size_t end) {
+        if (first >= end) return;
+        fill(out_.labels, slot + first - 1, end - first, ignore_);
+        out_.shape.targets -= end - first;
+        if (masks_documents_) // Those were taken off already.
+            out_.shape.targets += static_cast<std::uint64_t>(
+                std::ranges::count(tokens.subspan(first - 1, end - first), end_of_document_));
     }
 
     token_view<Int> finish() {
@@ -78,11 +91,9 @@ private:
     }
 
     /// Returns the bitwise or of the tokens.
-    Token write_documents(std::span<Token const> tokens, std::size_t inputs, std::size_t prompt,
-                          std::span<Token const> next) {
+    Token write_documents(std::span<Token const> tokens, std::size_t inputs, std::span<Token const> next) {
         std::size_t const labelled = tokens.size() - 1;
-        std::size_t const unlabelled = prompt == 0 ? 0 : prompt - 1;
-        out_.shape.targets += labelled - unlabelled;
+        out_.shape.targets += labelled;
         Token seen = tokens.front();
         std::size_t first = 0;
         do {
@@ -94,13 +105,12 @@ private:
                              next.subspan(std::min(first, next.size()))},
                             arrays_);
             if (end > labelled) write_last(at_ + labelled, tokens.back(), labelled - first);
-            if (masks_documents_ && mark < labelled && mark >= unlabelled) {
+            if (masks_documents_ && mark < labelled) {
                 set(out_.labels, at_ + mark, ignore_);
                 --out_.shape.targets;
             }
             first = end;
         } while (first < inputs);
-        if (unlabelled != 0) fill(out_.labels, at_, unlabelled, ignore_);
         return seen;
     }
 

@@ -5,7 +5,6 @@
 #include <dataparallel/collate/context_parallel.hpp>
 #include <dataparallel/collate/load_context.hpp>
 
-#include <algorithm>
 #include <concepts>
 #include <cstdint>
 #include <memory>
@@ -75,10 +74,7 @@ std::uint64_t targets_in(Data& data, batch_view const& batch, std::span<bad_reco
     } else {
         if (!batch.has_lengths()) return 0;
         std::uint64_t targets = batch.targets();
-        for (bad_record const& record : bad) {
-            std::uint64_t const length = batch.pieces()[record.place].length;
-            targets -= length - std::min(length, std::max<std::uint64_t>(1, batch.prompt(record.place)));
-        }
+        for (bad_record const& record : bad) targets -= batch.targets_of(record.place);
         return targets;
     }
 }

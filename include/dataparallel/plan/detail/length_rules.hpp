@@ -83,6 +83,16 @@ struct length_rules {
     /// Lengths from `min_length` up to this are taken as they are.
     std::uint64_t longest_whole() const { return std::min({longest_piece(), max_length, max_sample_length}); }
 
+    /// Where the `kept` tokens that `admit` gave start in their sample.
+    std::uint64_t first_kept(std::uint64_t length, std::uint64_t kept) const {
+        return when_oversize == oversize::keep_end ? length - kept : 0;
+    }
+
+    /// Whether some piece does not start its sample.
+    bool needs_offsets(losses const& lost) const {
+        return lost.split_samples != 0 || (when_oversize == oversize::keep_end && lost.truncated_samples != 0);
+    }
+
     /// How many of a sample's tokens are planned, or nothing if it is skipped. Counts what it does in `lost`.
     std::optional<std::uint64_t> admit(index sample, std::uint64_t length, losses& lost) const {
         if (length >= min_length && length <= longest_whole()) return length;
@@ -92,13 +102,14 @@ struct length_rules {
             return std::nullopt;
         }
         check_length_limit(sample, length, who);
-        if (when_oversize == oversize::truncate) {
+        if (when_oversize == oversize::truncate || when_oversize == oversize::keep_end) {
             lost += {.truncated_samples = 1, .truncated_tokens = length - longest_piece()};
             return longest_piece();
         }
         if (when_oversize != oversize::split)
-            fail<data_error>(who, ": sample ", sample, " has length ", length, " but at most ", longest_piece(),
-                             " fit a batch; raise max_tokens, or set oversize to skip, truncate or split");
+            fail<data_error>(
+                who, ": sample ", sample, " has length ", length, " but at most ", longest_piece(),
+                " fit a batch; raise max_tokens, or set oversize to skip, truncate or split, or to keep_end");
         ++lost.split_samples;
         return length;
     }

@@ -165,7 +165,7 @@ private:
     slot_store scatter() {
         slot_store queue{.slots = pair_array(pieces_, slot_shape(highest_sample_, longest_, rules_.who)),
                          .lost = lost_};
-        if (lost_.split_samples != 0) queue.offsets.resize(pieces_);
+        if (rules_.needs_offsets(lost_)) queue.offsets.resize(pieces_);
         for (index first = 0; first < source_.size(); first += block_values) {
             std::span<index> const samples(samples_.data(), block_size(first));
             std::span<std::uint64_t> const lengths(block_lengths_.data(), samples.size());
@@ -216,14 +216,15 @@ private:
             if (rules_.has_groups) lengths_hash_ = add_to_hash(lengths_hash_, block_groups_[k]);
             auto const kept = rules_.admit(samples[k], lengths[k], counted_before);
             if (!kept) continue;
-            std::uint64_t offset = 0;
+            std::uint64_t offset = rules_.first_kept(lengths[k], *kept);
+            std::uint64_t const end = offset + *kept;
             do {
-                std::uint64_t const length = std::min(*kept - offset, longest_);
+                std::uint64_t const length = std::min(end - offset, longest_);
                 std::uint32_t const slot = table_[key_of(k, length)]++;
                 queue.slots.pairs().set(slot, samples[k], length);
                 if (offset != 0) queue.offsets[slot] = static_cast<std::uint32_t>(offset);
                 offset += length;
-            } while (offset < *kept);
+            } while (offset < end);
         }
     }
 
