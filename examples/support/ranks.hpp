@@ -1,10 +1,10 @@
 #pragma once
 
-// Gives an example its ranks: threads, processes of this machine, or MPI. Link the components `mpi` and `shm`.
+// Gives an example its ranks: those of its launcher, or else threads or processes. Link the components `mpi` and `shm`.
 
-#include <dataparallel/comm/launch.hpp>
 #include <dataparallel/comm/local_ranks.hpp>
-#include <dataparallel/comm/mpi.hpp>
+#include <dataparallel/comm/mpi_backend.hpp>
+#include <dataparallel/comm/shm_backend.hpp>
 #include <dataparallel/testing/thread_ranks.hpp>
 
 #include <CLI/CLI.hpp>
@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace dp = dataparallel;
 
@@ -22,7 +23,7 @@ public:
     using body = std::function<void(dp::any_communicator&)>;
 
     explicit rank_runner(CLI::App& app, int default_ranks = 4) : ranks_(default_ranks) {
-        app.add_option("--backend", backend_, "How ranks communicate [threads; mpi under a launcher]")
+        app.add_option("--backend", backend_, "How ranks communicate [threads; under a launcher, what suits it]")
             ->check(CLI::IsMember({"threads", "shm", "mpi"}));
         ranks_option_ = app.add_option("--ranks", ranks_, "Number of ranks, unless a launcher sets it")
                             ->check(CLI::Range(1, 256))
@@ -35,12 +36,9 @@ public:
     int run(body const& work) const {
         try {
             auto const launch = dp::detect_launch();
-            bool const launched = launch.launcher != dp::launcher::none;
-            std::string const backend = !backend_.empty() ? backend_ : launched ? "mpi" : "threads";
-            check_launch(launch, backend);
-            if (backend == "mpi") return run_on_mpi(work);
-            if (backend == "shm" && launch.ranks > 1) return run_launched(join_siblings(launch), work);
-            if (backend == "shm")
+            check_launch(launch);
+            if (launcher_decides(launch)) return run_launched(dp::connect(backends()), work);
+            if (backend_ == "shm")
                 dp::run_local_ranks({.ranks = ranks_}, work);
             else
                 dp::testing::run_ranks(ranks_, work);
@@ -56,23 +54,25 @@ private:
         return EXIT_FAILURE;
     }
 
-    void check_launch(dp::launch_info const& launch, std::string const& backend) const {
+    bool launcher_decides(dp::launch_info const& launch) const {
+        return launch.ranks > 1 || backend_ == "mpi" || (backend_.empty() && launch.launcher != dp::launcher::none);
+    }
+
+    void check_launch(dp::launch_info const& launch) const {
         auto const started = std::to_string(launch.ranks);
-        if (backend == "threads" && launch.ranks > 1)
+        if (backend_ == "threads" && launch.ranks > 1)
             throw dp::config_error("each of the " + started +
                                    " processes would run the whole job; drop --backend threads");
-        bool const launcher_decides = backend == "mpi" || launch.ranks > 1;
-        if (launcher_decides && ranks_option_->count() != 0 && ranks_ != launch.ranks)
+        if (launcher_decides(launch) && ranks_option_->count() != 0 && ranks_ != launch.ranks)
             throw dp::config_error("--ranks is " + std::to_string(ranks_) + " but the job was started with " + started +
                                    "; set the number with mpirun -n");
     }
 
-    /// The ranks that a launcher starts on one node have one parent.
-    static dp::shm_communicator join_siblings(dp::launch_info const& launch) {
-        if (launch.local_ranks.value_or(launch.ranks) != launch.ranks)
-            throw dp::config_error("the job spans several nodes, which share no memory; use --backend mpi");
-        return dp::shm_communicator(
-            {.name = "example-" + std::to_string(::getppid()), .rank = launch.rank, .ranks = launch.ranks});
+    std::vector<dp::backend> backends() const {
+        if (backend_ == "mpi") return {dp::mpi_backend()};
+        if (backend_.empty()) return {dp::shm_backend(), dp::mpi_backend()};
+        // Ranks that are started by hand have no launcher to name their job, but they have one parent.
+        return {dp::shm_backend(), dp::shm_backend({.name = "example-" + std::to_string(::getppid())})};
     }
 
     /// For ranks that a launcher started. Rank 0 reports a failure that all share, before any of them exits.
@@ -85,19 +85,6 @@ private:
             dp::barrier(comm);
             return EXIT_FAILURE;
         }
-    }
-
-    static int run_on_mpi(body const& work) {
-        int provided = 0;
-        MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
-        int code = EXIT_FAILURE;
-        try {
-            code = run_launched(dp::mpi_communicator(MPI_COMM_WORLD), work);
-        } catch (std::exception const& problem) {
-            MPI_Abort(MPI_COMM_WORLD, report(problem));
-        }
-        MPI_Finalize();
-        return code;
     }
 
     std::string backend_;

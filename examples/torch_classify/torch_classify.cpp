@@ -1,16 +1,14 @@
 // Trains an embedding classifier to tell a fortune's category, with dynamic batches and gradients averaged over Gloo.
 // A run that is stopped resumes on any number of processes, and learns what it would have learnt without the stop.
 
-#include "gloo.hpp"
 #include <support/vocabulary.hpp>
 
 #include <dataparallel/collate/collate.hpp>
-#include <dataparallel/comm/launch.hpp>
 #include <dataparallel/comm/reduce.hpp>
 #include <dataparallel/order/shuffle.hpp>
 #include <dataparallel/plan/bucket.hpp>
 #include <dataparallel/plan/checkpoint_text.hpp>
-#include <dataparallel/torch/communicator.hpp>
+#include <dataparallel/torch/gloo_backend.hpp>
 #include <dataparallel/torch/sampler.hpp>
 #include <dataparallel/torch/tensors.hpp>
 
@@ -28,11 +26,6 @@ namespace dp = dataparallel;
 namespace {
 
 struct settings {
-    int rank = 0;
-    int ranks = 1;
-    std::string master_address = "127.0.0.1";
-    std::uint16_t master_port = 29500;
-    std::string interface = "lo";
     std::uint64_t epochs = 3;
     std::uint64_t max_steps = dp::no_limit;
     std::filesystem::path checkpoint;
@@ -106,7 +99,7 @@ struct classifier {
         return ((torch::embedding(embedding, words.tokens) * mask).sum(1) / mask.sum(1).sqrt()).matmul(output);
     }
 
-    void descend(dp::torch_communicator& comm) {
+    void descend(dp::any_communicator const& comm) {
         torch::NoGradGuard const no_grad;
         for (auto const& weights : {embedding, output}) {
             dp::all_reduce(comm, numbers_of(weights.grad()), dp::op::mean);
@@ -140,7 +133,7 @@ std::string load(std::filesystem::path const& file, classifier& model) {
     return at.toStringRef();
 }
 
-void train(dp::torch_communicator& comm, settings const& run) {
+void train(dp::any_communicator const& comm, settings const& run) {
     corpus const data = read_corpus();
     auto const plan_of = [&](std::uint64_t epoch) {
         return dp::indices(data.texts.size()) | dp::shuffle({.seed = 7, .epoch = epoch}) |
@@ -190,33 +183,51 @@ void train(dp::torch_communicator& comm, settings const& run) {
     if (leads) std::printf("stopped at step %lu of epoch %lu, with %d ranks\n", at.step, at.epoch, comm.size());
 }
 
+/// Flags that stand in for a launcher's variables, to start the ranks by hand.
+class launch_flags {
+public:
+    explicit launch_flags(CLI::App& app) {
+        app.add_option("--rank", given_["RANK"], "This process's rank, unless a launcher sets it");
+        app.add_option("--ranks", given_["WORLD_SIZE"], "Number of processes, unless a launcher sets it");
+        app.add_option("--master-address", given_["MASTER_ADDR"], "An address of rank 0's machine [127.0.0.1]");
+        app.add_option("--master-port", given_["MASTER_PORT"], "A free port there [29500]");
+        app.add_option("--interface", given_["GLOO_SOCKET_IFNAME"], "The network interface that joins the ranks");
+    }
+
+    char const* operator()(char const* name) const {
+        std::string_view const variable = name;
+        if (is_given(name)) return given_.at(name).c_str();
+        if (char const* const value = std::getenv(name)) return value;
+        if (variable == "RANK" && is_given("WORLD_SIZE")) return launch_rank_.c_str();
+        if (variable == "WORLD_SIZE" && is_given("RANK")) return launch_ranks_.c_str();
+        if (variable == "MASTER_ADDR") return "127.0.0.1";
+        return variable == "MASTER_PORT" ? "29500" : nullptr;
+    }
+
+private:
+    bool is_given(char const* name) const { return given_.contains(name) && !given_.at(name).empty(); }
+
+    std::map<std::string, std::string> given_;
+    std::string launch_rank_ = std::to_string(dp::detect_launch().rank);
+    std::string launch_ranks_ = std::to_string(dp::detect_launch().ranks);
+};
+
 } // namespace
 
 int main(int argc, char** argv) try {
-    auto const launch = dp::detect_launch();
     settings run;
-    run.rank = launch.rank;
-    run.ranks = launch.ranks;
     CLI::App app("Trains a classifier of fortunes with libtorch. Start one process for each rank.");
+    launch_flags flags(app);
     app.option_defaults()->always_capture_default();
-    app.add_option("--rank", run.rank, "This process's rank, unless a launcher sets it");
-    app.add_option("--ranks", run.ranks, "Number of processes, unless a launcher sets it");
-    app.add_option("--master-address", run.master_address, "An address of rank 0's machine");
-    app.add_option("--master-port", run.master_port, "A free port there")->check(CLI::Range(1, 65535));
-    app.add_option("--interface", run.interface, "The network interface by which ranks reach one another");
     app.add_option("--epochs", run.epochs, "Train until this many epochs are done")->check(CLI::NonNegativeNumber);
     app.add_option("--max-steps", run.max_steps, "Stop after this many steps")
         ->check(CLI::NonNegativeNumber)
         ->default_str("");
     app.add_option("--checkpoint", run.checkpoint, "A file to resume from, if it exists, and to save to");
     CLI11_PARSE(app, argc, argv);
-    if (run.rank < 0 || run.rank >= run.ranks)
-        throw dp::config_error("--rank is " + std::to_string(run.rank) + " but --ranks is " +
-                               std::to_string(run.ranks) + "; ranks count from 0");
 
     torch::set_num_threads(1); // the model is small, and ranks may share a machine
-    auto const store = open_store(run.master_address, run.master_port, run.rank);
-    dp::torch_communicator comm(make_gloo(store, run.rank, run.ranks, run.interface));
+    auto const comm = dp::connect({dp::gloo_backend()}, {.environment = flags});
     train(comm, run);
     dp::barrier(comm);
     return EXIT_SUCCESS;

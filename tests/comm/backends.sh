@@ -14,6 +14,7 @@ same "$example" --ranks 4
 same "$example" --backend shm --ranks 5
 same "$mpirun" 2 "$example"
 same "$mpirun" 2 "$example" --backend shm
+same "$mpirun" 2 "$example" --backend mpi
 
 refused() { # MESSAGE COMMAND...
   local output
@@ -24,4 +25,5 @@ refused() { # MESSAGE COMMAND...
 }
 refused "--ranks is 3 but the job was started with 1" "$example" --backend mpi --ranks 3
 refused "drop --backend threads" env RANK=0 WORLD_SIZE=2 "$example" --backend threads
+refused "Add gloo_backend()" env RANK=0 WORLD_SIZE=2 "$example"
 refused 'RANK is "3x"' env RANK=3x WORLD_SIZE=8 "$example"

@@ -1,6 +1,5 @@
 if(DATAPARALLEL_TEST_ALL)
   dataparallel_test_program(torch SOURCES communicator.cpp data.cpp)
   dataparallel_link_torch(test_torch)
-  target_include_directories(test_torch PRIVATE "${PROJECT_SOURCE_DIR}/examples")
   add_test(NAME torch COMMAND "${DATAPARALLEL_ON_LOOPBACK}" "$<TARGET_FILE:test_torch>")
 endif()

@@ -1,6 +1,5 @@
 #include "comm/whole_job.hpp"
 #include "support.hpp"
-#include "torch_classify/gloo.hpp"
 
 #include <dataparallel/testing/check_communicator.hpp>
 #include <dataparallel/torch/subgroups.hpp>
@@ -14,6 +13,12 @@ namespace {
 using namespace std::chrono_literals;
 using store_pointer = c10::intrusive_ptr<c10d::Store>;
 using group_pointer = c10::intrusive_ptr<c10d::Backend>;
+
+group_pointer make_gloo(store_pointer const& store, int rank, int ranks) {
+    auto const options = c10d::ProcessGroupGloo::Options::create(2min);
+    options->devices = {c10d::ProcessGroupGloo::createDeviceForInterface("lo")};
+    return c10::make_intrusive<c10d::ProcessGroupGloo>(store, rank, ranks, options);
+}
 
 /// A thread for each rank, joined by Gloo's sockets. Gives what each threw: empty if it returned.
 std::vector<std::string> on_gloo(int ranks, std::function<void(group_pointer, store_pointer const&)> const& body) {
@@ -36,16 +41,12 @@ std::vector<std::string> on_gloo(int ranks, std::function<void(group_pointer, st
     return errors;
 }
 
-group_pointer make_loopback_group(store_pointer const& store, int rank, int ranks) {
-    return make_gloo(store, rank, ranks);
-}
-
 } // namespace
 
 TEST_CASE("Gloo conforms, with subgroups of subgroups") {
     int const ranks = GENERATE(1, 2, 5);
     auto const errors = on_gloo(ranks, [](group_pointer group, store_pointer const& store) {
-        auto const comm = dp::with_subgroups(dp::torch_communicator(std::move(group)), store, make_loopback_group);
+        auto const comm = dp::with_subgroups(dp::torch_communicator(std::move(group)), store, make_gloo);
         if (!comm.has_subgroups()) throw dp::error("no subgroups");
         dp::testing::check_communicator(comm);
         dp::testing::check_communicator(dp::subgroup(comm, comm.rank() / 3), {.max_bytes = 100});
@@ -55,7 +56,7 @@ TEST_CASE("Gloo conforms, with subgroups of subgroups") {
 
 TEST_CASE("a failure frees the ranks that wait in any Gloo group") {
     auto const errors = on_gloo(4, [](group_pointer group, store_pointer const& store) {
-        auto const comm = dp::with_subgroups(dp::torch_communicator(std::move(group)), store, make_loopback_group);
+        auto const comm = dp::with_subgroups(dp::torch_communicator(std::move(group)), store, make_gloo);
         check_failures_reach_whole_job(comm);
         dp::barrier(comm);
     });
@@ -77,7 +78,7 @@ TEST_CASE("bad arguments of a torch communicator are refused") {
     CHECK_THROWS_WITH(dp::torch_communicator(c10::intrusive_ptr<c10d::ProcessGroup>()), says("null"));
     auto const group = make_gloo(c10::make_intrusive<c10d::HashStore>(), 0, 1);
     CHECK_THROWS_WITH(dp::torch_communicator(group, {.timeout = 0ms}), says("timeout is 0 ms"));
-    CHECK_THROWS_WITH(dp::with_subgroups(dp::torch_communicator(group), {}, make_loopback_group), says("null"));
+    CHECK_THROWS_WITH(dp::with_subgroups(dp::torch_communicator(group), {}, make_gloo), says("null"));
 }
 
 TEST_CASE("a group that cannot be made is an error on every rank") {
