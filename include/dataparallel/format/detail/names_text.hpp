@@ -1,0 +1,22 @@
+#pragma once
+
+#include <dataparallel/core/error.hpp>
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace dataparallel::detail {
+
+/// Such as "'jpg', 'cls'", and at most 16 of them.
+template <class Items, class NameOf = std::identity>
+std::string names_text(Items const& items, NameOf name_of = {}) {
+    std::string text;
+    for (int shown = 0; auto const& item : items) {
+        if (++shown > 16) return text + ", ...";
+        text += message(text.empty() ? "'" : ", '", std::invoke(name_of, item), "'");
+    }
+    return text.empty() ? "none" : text;
+}
+
+} // namespace dataparallel::detail
