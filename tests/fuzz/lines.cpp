@@ -34,4 +34,15 @@ void fuzz(std::string_view input) {
     scan(0, middle, parts);
     scan(middle, records.files()[1].size, parts);
     require(std::ranges::equal(parts, records.index_of(1)));
+
+    // As an unpacker gives it, in pieces of any size.
+    auto const second = text.substr(head.size());
+    next = records.records_of(1).first;
+    auto const take = [&](dp::detail::found_line const& line) {
+        require(next < records.size() && block[next++] == second.substr(line.bare.offset, line.bare.size));
+    };
+    dp::detail::line_splitter lines(records, records.files()[1], true, dp::no_limit);
+    while (lines.position() < second.size()) lines.add(second.substr(lines.position(), 1 + cut / 16), take);
+    lines.finish(take);
+    require(next == records.size());
 }
