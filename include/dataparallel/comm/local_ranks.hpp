@@ -4,6 +4,7 @@
 #include <dataparallel/comm/shm.hpp>
 
 #include <boost/interprocess/anonymous_shared_memory.hpp>
+#include <boost/interprocess/mapped_region.hpp>
 
 #include <sys/prctl.h>
 #include <sys/wait.h>

@@ -138,10 +138,15 @@ public:
     }
 
     /// Reserves the space, so that a full disk shows here and not in a later write or page fault.
-    void allocate(std::uint64_t bytes) const {
+    void allocate(std::uint64_t bytes, std::uint64_t offset = 0) const {
+        if (int const code = try_allocate(bytes, offset); code != 0) refuse(message("get ", bytes, " bytes for"), code);
+    }
+
+    /// Returns 0, or the code of the failure.
+    [[nodiscard]] int try_allocate(std::uint64_t bytes, std::uint64_t offset) const {
         int code = EINTR;
-        while (code == EINTR) code = ::posix_fallocate(number_, 0, static_cast<off_t>(bytes));
-        if (code != 0) refuse(message("get ", bytes, " bytes for"), code);
+        while (code == EINTR) code = ::posix_fallocate(number_, static_cast<off_t>(offset), static_cast<off_t>(bytes));
+        return code;
     }
 
     /// Some file systems cannot sync a folder, and say EINVAL.

@@ -5,12 +5,13 @@
 #include <sys/mman.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 
 namespace dataparallel::detail::os {
 
-/// The whole of a file in memory, whose pages all processes share. Copies share one mapping, and need no open file.
+/// A file or a part of one in memory, in pages that processes share. Copies share one mapping, and need no open file.
 class mapping {
 public:
     enum class access { read, write };
@@ -21,11 +22,13 @@ public:
 
     /// Maps as many bytes as the file had at `status`.
     mapping(file const& whole, file::status_type const& status, access wanted = access::read)
-        : size_(static_cast<std::size_t>(status.st_size)) {
-        if (S_ISDIR(status.st_mode)) whole.refuse("map", EISDIR);
+        : mapping(whole, 0, size_to_map(whole, status), wanted) {}
+
+    /// Maps a part that the file has. `offset` is a multiple of the page size.
+    mapping(file const& whole, std::uint64_t offset, std::size_t size, access wanted) : size_(size) {
         if (size_ == 0) return;
         int const rights = wanted == access::read ? PROT_READ : PROT_READ | PROT_WRITE;
-        void* const start = ::mmap(nullptr, size_, rights, MAP_SHARED, whole.number(), 0);
+        void* const start = ::mmap(nullptr, size_, rights, MAP_SHARED, whole.number(), static_cast<off_t>(offset));
         if (start == MAP_FAILED) whole.refuse("map");
         start_.reset(static_cast<std::byte*>(start), [size = size_](std::byte* first) { ::munmap(first, size); });
     }
@@ -40,6 +43,11 @@ public:
     }
 
 private:
+    static std::size_t size_to_map(file const& whole, file::status_type const& status) {
+        if (S_ISDIR(status.st_mode)) whole.refuse("map", EISDIR);
+        return static_cast<std::size_t>(status.st_size);
+    }
+
     std::shared_ptr<std::byte> start_;
     std::size_t size_ = 0;
 };

@@ -22,7 +22,7 @@ public:
     /// A subgroup's part of the segment. The whole job's group needs none.
     struct area {
         std::uint64_t offset = 0;
-        boost::interprocess::mapped_region region;
+        os::mapping region;
     };
 
     shm_lockstep(identity given, std::size_t rank, std::shared_ptr<shm_segment> segment, area mapped)
@@ -30,8 +30,7 @@ public:
           segment_(std::move(segment)),
           area_(std::move(mapped)),
           shape_{job_ranks().size(), segment_->view().shape().slot_bytes},
-          start_(area_.offset != 0 ? static_cast<std::byte*>(area_.region.get_address())
-                                   : segment_->view().first_group()),
+          start_(area_.offset != 0 ? area_.region.bytes().data() : segment_->view().first_group()),
           header_(*reinterpret_cast<shm_group_header*>(start_)),
           members_(reinterpret_cast<shm_member*>(&header_ + 1), shape_.ranks),
           rank_(rank) {}

@@ -8,8 +8,6 @@
 #include <dataparallel/os/file_lock.hpp>
 #include <dataparallel/os/mapping.hpp>
 
-#include <boost/interprocess/mapped_region.hpp>
-
 #include <fcntl.h>
 
 #include <algorithm>
@@ -68,13 +66,8 @@ public:
         return offset;
     }
 
-    boost::interprocess::mapped_region map_area(std::uint64_t offset, std::size_t bytes) const {
-        namespace ipc = boost::interprocess;
-        try {
-            return {mappable{file().number()}, ipc::read_write, static_cast<ipc::offset_t>(offset), bytes};
-        } catch (ipc::interprocess_exception const& problem) {
-            fail<comm_error>("cannot map ", bytes, " bytes of shared memory: ", problem.what());
-        }
+    os::mapping map_area(std::uint64_t offset, std::size_t bytes) const {
+        return {file(), offset, bytes, os::mapping::access::write};
     }
 
     /// Where that is refused, the memory returns when the job ends.
@@ -84,11 +77,6 @@ public:
     }
 
 private:
-    struct mappable {
-        int number;
-        boost::interprocess::mapping_handle_t get_mapping_handle() const { return {number, false}; }
-    };
-
     static void refuse(os::failure const& failure) { fail<comm_error>("shm: ", failure.text()); }
 
     os::file const& file() const { return lock_->opened(); }
@@ -156,15 +144,9 @@ private:
 
     /// Reserving the pages turns a full file system into an error, where touching them would raise SIGBUS.
     int reserve(std::uint64_t offset, std::size_t bytes) const {
-        auto const attempt = [&] {
-            int problem = EINTR;
-            while (problem == EINTR)
-                problem = ::posix_fallocate(file().number(), static_cast<off_t>(offset), static_cast<off_t>(bytes));
-            return problem;
-        };
-        if (int const problem = attempt(); problem != ENOSPC) return problem;
+        if (int const problem = file().try_allocate(bytes, offset); problem != ENOSPC) return problem;
         remove_leftovers("");
-        return attempt();
+        return file().try_allocate(bytes, offset);
     }
 
     static std::string lack_of_room(std::size_t bytes, int problem) {
