@@ -1,11 +1,22 @@
 #include "support.hpp"
 
+#include <dataparallel/comm/launch.hpp>
+#include <dataparallel/comm/object_bytes.hpp>
+#include <dataparallel/core/cp_shard.hpp>
+#include <dataparallel/core/data_shard.hpp>
+#include <dataparallel/core/piece.hpp>
 #include <dataparallel/core/random.hpp>
+#include <dataparallel/core/token_span.hpp>
+#include <dataparallel/storage/storage.hpp>
+#include <dataparallel/stream/stream_checkpoint.hpp>
+
+#include <support/files.hpp>
 
 #include <filesystem>
 #include <list>
 #include <map>
 #include <unordered_set>
+#include <variant>
 
 namespace {
 
@@ -39,12 +50,17 @@ struct not_opted_in {
     int number;
 };
 
+struct tagged_piece : dp::piece {
+    int tag = 0;
+};
+
 template <class T>
 concept can_broadcast = requires(any_comm comm, T&& value) { dp::broadcast(comm, std::forward<T>(value), 0); };
 
 static_assert(!dp::sendable<int*> && !dp::sendable<char const*> && !dp::sendable<std::vector<int*>> &&
               !dp::sendable<std::span<int*>> && !dp::sendable<std::pair<int, void*>> && !dp::sendable<not_opted_in> &&
               dp::sendable<std::vector<std::string_view>>);
+static_assert(!dp::sendable<std::variant<int, int*>> && !dp::sendable<tagged_piece>);
 static_assert(can_broadcast<int&> && can_broadcast<std::span<int>> && !can_broadcast<int> &&
               !can_broadcast<int const&> && !can_broadcast<std::span<int const>> && !can_broadcast<std::string_view&> &&
               !can_broadcast<std::vector<int>> && !can_broadcast<std::vector<std::string_view>&>);
@@ -141,4 +157,53 @@ TEST_CASE("a message that is cut or damaged anywhere gives an error or a value")
         refused += error_of([&] { (void)dp::detail::decode<assortment>(bytes, 0); }).empty() ? 0 : 1;
     }
     CHECK(refused > 200);
+}
+
+TEST_CASE("a variant travels with the number of its type") {
+    using choice = std::variant<std::monostate, int, int, std::string>;
+    std::vector<choice> const all{{}, choice(std::in_place_index<1>, 7), choice(std::in_place_index<2>, 7), "text"};
+    CHECK_NOTHROW(dp::testing::run_ranks(4, [&](any_comm& comm) {
+        choice mine = all[dp::count(comm.rank())];
+        ensure(dp::all_gather(comm, mine) == all);
+        dp::broadcast(comm, mine, 2);
+        ensure(mine == all[2]);
+    }));
+    CHECK_THAT(
+        shared_error(2, [&](any_comm& comm) { dp::check_agreement(comm, all[dp::count(comm.rank() + 1)], "it"); }),
+        says("rank 0 has 7 as type 1; rank 1 has 7 as type 2"));
+    CHECK_THROWS_WITH(dp::detail::decode<choice>(std::string("\4\0\0\0", 4), 0), says("4 types holds number 4"));
+}
+
+TEST_CASE("the library's small structs travel with every field") {
+    auto const sent =
+        std::tuple(dp::file_info{"a/b", 1, -2}, dp::piece{1, 2, 3}, dp::token_span{4, 5}, dp::data_shard{2, 3},
+                   dp::stream_checkpoint{1, 2, 3, 4, 5, 6, {{1, 2, 3, 4, 5, 6, 7}}, true},
+                   dp::launch_info{dp::launcher::slurm, 2, 4, std::nullopt, 3});
+    CHECK(dp::from_bytes<std::remove_const_t<decltype(sent)>>(dp::to_bytes(sent)) == sent);
+    auto const shard = dp::from_bytes<dp::cp_shard>(dp::to_bytes(dp::cp_shard{1, 4}));
+    CHECK((shard.rank == 1 && shard.ranks == 4));
+}
+
+TEST_CASE("packed bytes come back, and any damage to them is refused") {
+    auto const whole = dp::to_bytes(assortment_of(2));
+    CHECK(dp::from_bytes<assortment>(whole) == assortment_of(2));
+    CHECK(dp::from_bytes<std::string>(dp::to_bytes(std::string_view("a view"))) == "a view");
+    for (std::size_t at = 0; at < whole.size(); ++at) {
+        REQUIRE_THROWS_AS(dp::from_bytes<assortment>(std::span(whole).first(at)), dp::data_error);
+        auto damaged = whole;
+        damaged[at] ^= std::byte{1} << (at % 8);
+        REQUIRE_THROWS_AS(dp::from_bytes<assortment>(damaged), dp::data_error);
+    }
+    CHECK_THROWS_WITH(dp::from_bytes<float>(dp::to_bytes(1)), says("another type"));
+    CHECK_THROWS_AS(dp::from_bytes<dp::piece>(dp::to_bytes(dp::token_span())), dp::data_error);
+    auto later = whole;
+    later[4] = std::byte{2};
+    CHECK_THROWS_WITH(dp::from_bytes<assortment>(later), says("format version 2"));
+}
+
+TEST_CASE("packed bytes of version 1 open") {
+    using stored = std::map<std::string, std::variant<std::optional<double>, dp::file_info>>;
+    stored const expected{{"file", dp::file_info{"a", 2, 3}}, {"loss", 0.5}};
+    auto const bytes = read_file(DATAPARALLEL_TESTS_DIR "/fixtures/1.1/object.bytes");
+    CHECK(dp::from_bytes<stored>(std::as_bytes(std::span(bytes))) == expected);
 }

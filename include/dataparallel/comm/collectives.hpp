@@ -8,10 +8,17 @@
 #include <vector>
 
 namespace dataparallel {
+namespace detail {
 
-/// What can travel between ranks: numbers, enums, durations, paths, and optionals, pairs, tuples, arrays, containers
-/// and views of such. A view travels by its content; a pointer does not travel. A default-constructible type opts in
-/// with a member `void serialize(auto& archive) { archive(id, name); }` or a free `serialize(archive, value)`.
+/// True for handles, such as tensors, which assignment would part from the memory that they stand for.
+template <class T>
+inline constexpr bool has_own_broadcast = false;
+
+} // namespace detail
+
+/// What can travel between ranks: numbers, enums, durations, paths, and optionals, variants, pairs, tuples, arrays,
+/// containers and views of such. A view travels by its content; a pointer does not. A default-constructible type opts
+/// in with a member `void serialize(auto& archive) { archive(id, name); }` or a free `serialize(archive, value)`.
 template <class T>
 concept sendable = detail::travels<detail::received_t<T>>;
 
@@ -23,11 +30,12 @@ void barrier(C&& comm) {
 
 /// Gives `value` the content that it has on `root`. A container is resized; a span must have the same size everywhere.
 template <communicator C, sendable T>
-    requires(detail::travels<std::remove_reference_t<T>> && std::is_lvalue_reference_v<T> &&
-             !std::is_const_v<std::remove_reference_t<T>>) ||
-            (std::ranges::borrowed_range<T> && std::ranges::sized_range<T> &&
-             detail::travels<std::ranges::range_value_t<T>> &&
-             std::ranges::output_range<T, std::ranges::range_value_t<T>>)
+    requires(!detail::has_own_broadcast<std::remove_cvref_t<T>>) &&
+            ((detail::travels<std::remove_reference_t<T>> && std::is_lvalue_reference_v<T> &&
+              !std::is_const_v<std::remove_reference_t<T>>) ||
+             (std::ranges::borrowed_range<T> && std::ranges::sized_range<T> &&
+              detail::travels<std::ranges::range_value_t<T>> &&
+              std::ranges::output_range<T, std::ranges::range_value_t<T>>))
 void broadcast(C&& comm, T&& value, int root = 0) {
     using plain = std::remove_cvref_t<T>;
     auto const channel = detail::channel_of(comm);

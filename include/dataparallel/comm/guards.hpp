@@ -41,6 +41,9 @@ std::string show(T const& value) {
         return show(value.native());
     } else if constexpr (kind == wire::optional) {
         return value ? show(*value) : "none";
+    } else if constexpr (kind == wire::variant) {
+        if (value.valueless_by_exception()) return "none";
+        return message(std::visit([](auto const& held) { return show(held); }, value), " as type ", value.index());
     } else if constexpr (std::same_as<T, std::string>) {
         return message('"', value.substr(0, longest), value.size() > longest ? "…\"" : "\"");
     } else {

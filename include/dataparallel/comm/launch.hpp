@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <concepts>
 #include <cstdint>
 #include <cstdlib>
 #include <functional>
@@ -26,6 +27,9 @@ struct launch_info {
     std::optional<int> local_ranks = 1;
 
     friend bool operator==(launch_info const&, launch_info const&) = default;
+    friend void serialize(auto& archive, std::same_as<launch_info> auto& value) {
+        archive(value.launcher, value.rank, value.ranks, value.local_rank, value.local_ranks);
+    }
 };
 
 /// Gives a variable's value, or null, as `std::getenv` does.

@@ -2,6 +2,7 @@
 
 #include <dataparallel/core/count.hpp>
 
+#include <concepts>
 #include <string_view>
 
 namespace dataparallel {
@@ -14,6 +15,7 @@ struct data_shard {
     friend bool operator==(data_shard const& left, data_shard const& right) {
         return left.rank.value() == right.rank.value() && left.ranks.value() == right.ranks.value();
     }
+    friend void serialize(auto& archive, std::same_as<data_shard> auto& value) { archive(value.rank, value.ranks); }
 };
 
 namespace detail {

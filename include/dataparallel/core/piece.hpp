@@ -2,6 +2,7 @@
 
 #include <dataparallel/core/count.hpp>
 
+#include <concepts>
 #include <cstdint>
 
 namespace dataparallel {
@@ -13,6 +14,9 @@ struct piece {
     std::uint64_t length = 0;
 
     friend bool operator==(piece const&, piece const&) = default;
+    friend void serialize(auto& archive, std::same_as<piece> auto& value) {
+        archive(value.sample, value.offset, value.length);
+    }
 };
 
 } // namespace dataparallel

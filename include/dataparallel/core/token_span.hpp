@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 
 namespace dataparallel {
@@ -10,6 +11,7 @@ struct token_span {
     std::uint64_t size = 0;
 
     friend bool operator==(token_span const&, token_span const&) = default;
+    friend void serialize(auto& archive, std::same_as<token_span> auto& value) { archive(value.first, value.size); }
 };
 
 } // namespace dataparallel

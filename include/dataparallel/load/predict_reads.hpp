@@ -8,6 +8,7 @@
 #include <dataparallel/load/loader_options.hpp>
 
 #include <algorithm>
+#include <concepts>
 #include <cstdint>
 #include <memory>
 
@@ -24,6 +25,10 @@ struct read_prediction {
     /// 1 if the job reads the source once.
     double times_the_source() const {
         return source_bytes == 0 ? 0 : static_cast<double>(bytes) / static_cast<double>(source_bytes);
+    }
+
+    friend void serialize(auto& archive, std::same_as<read_prediction> auto& value) {
+        archive(value.reads, value.bytes, value.busiest_rank_bytes, value.source_bytes);
     }
 };
 

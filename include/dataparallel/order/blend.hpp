@@ -8,6 +8,7 @@
 #include <dataparallel/order/order.hpp>
 
 #include <algorithm>
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -71,6 +72,7 @@ struct blend_origin {
     index item = 0;
 
     friend bool operator==(blend_origin const&, blend_origin const&) = default;
+    friend void serialize(auto& archive, std::same_as<blend_origin> auto& value) { archive(value.source, value.item); }
 };
 
 struct blend_draw {

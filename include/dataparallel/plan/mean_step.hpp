@@ -3,6 +3,7 @@
 #include <dataparallel/plan/plan.hpp>
 
 #include <algorithm>
+#include <concepts>
 #include <cstdint>
 
 namespace dataparallel {
@@ -13,6 +14,10 @@ struct step_means {
     /// Rounded up, so that `loss_weight` takes them. They are 0 without lengths.
     std::uint64_t tokens = 0;
     std::uint64_t targets = 0;
+
+    friend void serialize(auto& archive, std::same_as<step_means> auto& value) {
+        archive(value.samples, value.tokens, value.targets);
+    }
 };
 
 /// Denominators for a loss that weighs every sample, or every target, alike, however the steps differ in size. They are

@@ -60,6 +60,8 @@ struct file_piece {
 struct byte_range {
     std::uint64_t offset = 0;
     std::uint64_t size = 0;
+
+    friend void serialize(auto& archive, std::same_as<byte_range> auto& value) { archive(value.offset, value.size); }
 };
 
 /// The base of a file format: it numbers the records of a list of files, and reads the files as they were listed.

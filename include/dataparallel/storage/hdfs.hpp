@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <set>
@@ -46,6 +47,10 @@ struct hdfs_storage_stats {
     std::uint64_t requests = 0; ///< HTTP requests; a read takes two.
     std::uint64_t retries = 0;
     std::uint64_t bytes = 0; ///< Of files' content.
+
+    friend void serialize(auto& archive, std::same_as<hdfs_storage_stats> auto& value) {
+        archive(value.requests, value.retries, value.bytes);
+    }
 };
 
 /// HDFS over WebHDFS. Making it contacts nothing. Copies share their connections and counters.

@@ -18,6 +18,9 @@ struct file_info {
     std::int64_t modified = 0; ///< Nanoseconds since 1970, as finely as the storage keeps them.
 
     friend bool operator==(file_info const&, file_info const&) = default;
+    friend void serialize(auto& archive, std::same_as<file_info> auto& value) {
+        archive(value.name, value.size, value.modified);
+    }
 };
 
 /// The whole of what a storage must supply. Any thread may call it. Names are relative, with `/`.

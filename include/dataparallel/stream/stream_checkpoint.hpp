@@ -2,6 +2,7 @@
 
 #include <dataparallel/plan/checkpoint_text.hpp>
 
+#include <concepts>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -41,6 +42,10 @@ struct stream_checkpoint {
     bool has_lanes = false;
 
     friend bool operator==(stream_checkpoint const&, stream_checkpoint const&) = default;
+    friend void serialize(auto& archive, std::same_as<stream_checkpoint> auto& value) {
+        archive(value.epoch, value.step, value.parts, value.order_digest, value.options_digest, value.data_digest,
+                value.places, value.has_lanes);
+    }
 };
 
 namespace detail {

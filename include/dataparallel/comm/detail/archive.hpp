@@ -1,8 +1,6 @@
 #pragma once
 
-#include <dataparallel/comm/detail/combine.hpp>
-#include <dataparallel/core/count.hpp>
-#include <dataparallel/core/detail/digest.hpp>
+#include <dataparallel/comm/detail/wire.hpp>
 
 #include <algorithm>
 #include <optional>
@@ -11,98 +9,10 @@
 #include <string_view>
 #include <tuple>
 #include <utility>
+#include <variant>
 #include <vector>
 
 namespace dataparallel::detail {
-
-class object_writer;
-
-/// How a type travels. `none` does not compile.
-enum class wire { none, raw, flag, own, count, duration, path, optional, tuple, sequence, unordered };
-
-template <class T>
-concept has_member_serialize = requires(T& value, object_writer& archive) { value.serialize(archive); };
-
-template <class T>
-concept has_free_serialize = requires(T& value, object_writer& archive) { serialize(archive, value); };
-
-/// What an element is read into: a map's key loses its `const`.
-template <class Range>
-struct element_of {
-    using type = std::ranges::range_value_t<Range>;
-};
-template <class Map>
-    requires requires { typename Map::mapped_type; }
-struct element_of<Map> {
-    using type = std::pair<typename Map::key_type, typename Map::mapped_type>;
-};
-template <class Range>
-using element_t = typename element_of<Range>::type;
-
-// Paths and durations are known by their shape, so other libraries' travel too.
-template <class T>
-constexpr wire wire_of() {
-    if constexpr (number<T> || std::is_enum_v<T>) {
-        return wire::raw;
-    } else if constexpr (std::same_as<T, bool>) {
-        return wire::flag;
-    } else if constexpr (!std::is_class_v<T>) { // NOLINT(bugprone-branch-clone): the tests below need a class
-        return wire::none;
-    } else if constexpr (has_member_serialize<T> || has_free_serialize<T>) {
-        return wire::own;
-    } else if constexpr (std::same_as<T, count>) {
-        return wire::count;
-    } else if constexpr (requires(T time) { T(time.count()), T::period::den; }) {
-        return wire::duration;
-    } else if constexpr (requires(T path) { T(path.native()), path.lexically_normal(); }) {
-        return wire::path;
-    } else if constexpr (requires { requires std::same_as<T, std::optional<typename T::value_type>>; }) {
-        return wire_of<typename T::value_type>() == wire::none ? wire::none : wire::optional;
-    } else if constexpr (requires { std::tuple_size<T>::value; } && !std::ranges::view<T>) {
-        return []<std::size_t... I>(std::index_sequence<I...>) {
-            return ((wire_of<std::tuple_element_t<I, T>>() == wire::none) || ...) ? wire::none : wire::tuple;
-        }(std::make_index_sequence<std::tuple_size_v<T>>());
-    } else if constexpr (requires(T& range) { range.insert(range.end(), *std::ranges::begin(range)), range.clear(); }) {
-        if (wire_of<element_t<T>>() == wire::none) return wire::none;
-        return requires { typename T::hasher; } ? wire::unordered : wire::sequence;
-    } else {
-        return wire::none;
-    }
-}
-
-template <class T>
-concept travels = wire_of<T>() != wire::none;
-
-/// A range whose memory is its message.
-template <class T>
-concept raw_range = std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&
-                    wire_of<std::ranges::range_value_t<T>>() == wire::raw;
-
-/// Differs between types whose messages differ in layout, as far as that shows without calling `serialize`.
-template <class T>
-constexpr std::uint64_t signature_of() {
-    constexpr wire kind = wire_of<T>();
-    if constexpr (number<T>) {
-        return digest_of("number", static_cast<std::uint64_t>(number_type_of<T>()));
-    } else if constexpr (std::is_enum_v<T>) {
-        return digest_of("enum", sizeof(T));
-    } else if constexpr (kind == wire::duration) {
-        return digest_of("duration", static_cast<std::uint64_t>(T::period::num),
-                         static_cast<std::uint64_t>(T::period::den), signature_of<typename T::rep>());
-    } else if constexpr (kind == wire::optional) {
-        return digest_of("optional", signature_of<typename T::value_type>());
-    } else if constexpr (kind == wire::sequence || kind == wire::unordered) {
-        return digest_of("sequence", signature_of<element_t<T>>());
-    } else if constexpr (kind == wire::tuple && std::ranges::range<T>) {
-        return digest_of("array", std::tuple_size_v<T>, signature_of<element_t<T>>());
-    } else if constexpr (kind == wire::tuple) {
-        return []<std::size_t... I>(std::index_sequence<I...>) {
-            return digest_of("tuple", signature_of<std::tuple_element_t<I, T>>()...);
-        }(std::make_index_sequence<std::tuple_size_v<T>>());
-    } else {
-        return digest_of("other", static_cast<std::uint64_t>(kind));
-    }
-}
 
 template <class Archive, class T>
 void visit_members(Archive& archive, T& value) {
@@ -110,6 +20,8 @@ void visit_members(Archive& archive, T& value) {
         value.serialize(archive);
     else if constexpr (has_free_serialize<T>)
         serialize(archive, value);
+    else if constexpr (std::same_as<std::remove_const_t<T>, std::monostate>)
+        archive();
     else if constexpr (std::ranges::range<T>)
         for (auto& element : value) archive(element);
     else
@@ -144,6 +56,10 @@ private:
         } else if constexpr (kind == wire::optional) {
             write(value.has_value());
             if (value) write(*value);
+        } else if constexpr (kind == wire::variant) {
+            if (value.valueless_by_exception()) fail<config_error>("a variant has lost its value; assign one");
+            write(static_cast<std::uint32_t>(value.index()));
+            std::visit([this](auto const& held) { this->write(held); }, value);
         } else if constexpr (kind == wire::own || kind == wire::tuple) {
             std::size_t const before = bytes.size();
             visit_members(*this, const_cast<T&>(value)); // one `serialize` serves both directions
@@ -171,6 +87,9 @@ private:
     }
 };
 
+/// Stands for the sender of bytes that came from no rank.
+inline constexpr int no_sender = -1;
+
 /// Trusts nothing in a message: it never reads past the end, or allocates for a length that the message cannot hold.
 class object_reader {
 public:
@@ -185,6 +104,18 @@ public:
 
     void expect_end() const {
         if (!rest_.empty()) refuse(message(rest_.size(), " bytes are left over"));
+    }
+
+    std::string_view take(std::size_t bytes) {
+        if (bytes > rest_.size()) refuse("it ends too early");
+        std::string_view const taken(rest_.data(), bytes);
+        rest_.remove_prefix(bytes);
+        return taken;
+    }
+
+    [[noreturn]] void refuse(std::string const& why) const {
+        if (sender_ == no_sender) fail<data_error>("from_bytes: the object is corrupt or of another type: ", why);
+        fail<comm_error>("the message from rank ", sender_, " is corrupt or of another type: ", why);
     }
 
 private:
@@ -213,6 +144,8 @@ private:
         } else if constexpr (kind == wire::optional) {
             value.reset();
             if (next<bool>()) value = next<typename T::value_type>();
+        } else if constexpr (kind == wire::variant) {
+            read_alternative(value, next<std::uint32_t>(), std::make_index_sequence<std::variant_size_v<T>>());
         } else if constexpr (kind == wire::own || kind == wire::tuple) {
             std::size_t const before = rest_.size();
             visit_members(*this, value);
@@ -220,6 +153,12 @@ private:
         } else {
             read_elements(value, next<std::uint64_t>());
         }
+    }
+
+    template <class Variant, std::size_t... I>
+    void read_alternative(Variant& value, std::size_t held, std::index_sequence<I...>) {
+        if (held >= sizeof...(I)) refuse(message("a variant of ", sizeof...(I), " types holds number ", held));
+        ((held == I ? read(value.template emplace<I>()) : void()), ...);
     }
 
     template <class Range>
@@ -236,15 +175,7 @@ private:
         }
     }
 
-    void take(void* to, std::size_t bytes) {
-        if (bytes > rest_.size()) refuse("it ends too early");
-        copy_bytes(to, rest_.data(), bytes);
-        rest_.remove_prefix(bytes);
-    }
-
-    [[noreturn]] void refuse(std::string const& why) const {
-        fail<comm_error>("the message from rank ", sender_, " is corrupt or of another type: ", why);
-    }
+    void take(void* to, std::size_t bytes) { copy_bytes(to, take(bytes).data(), bytes); }
 
     std::string_view rest_;
     int sender_;

@@ -122,13 +122,20 @@ inline std::string_view name_of(collective kind) {
                    kind);
 }
 
+/// Of the call that opens a broadcast or a reduction of tensors.
+inline constexpr std::uint64_t tensor_signature = digest_of("tensors");
+
 /// Tells apart any two calls that differ.
 inline std::string describe(collective_call const& call) {
     std::string text(name_of(call.kind));
     if (call.kind == collective::run_together) return message("the end of ", text, " at depth ", call.signature);
+    auto const* const how = name_in({"sum", "mean", "min", "max"}, call.op);
+    if (call.signature == tensor_signature)
+        return call.kind == collective::all_reduce ? message(text, " (", how, " of tensors)")
+                                                   : message(text, " of tensors with root ", call.root);
     if (call.kind == collective::all_reduce) {
         text += message(
-            " (", name_in({"sum", "mean", "min", "max"}, call.op), " of ", call.elements, ' ',
+            " (", how, " of ", call.elements, ' ',
             name_in({"int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float", "double"},
                     call.type),
             ')');
