@@ -1,10 +1,12 @@
 // One rank of a job under a launcher. A failed check aborts the job.
 //   conforms RANKS LOCAL_RANKS | errors | whole_job | huge | refuses_launcher | place
+//   connect BACKEND... | connect_and_fail
 
 #include "whole_job.hpp"
 
-#include <dataparallel/comm/mpi.hpp>
+#include <dataparallel/comm/mpi_backend.hpp>
 #include <dataparallel/comm/rank_zero.hpp>
+#include <dataparallel/comm/shm_backend.hpp>
 #include <dataparallel/testing/check_communicator.hpp>
 
 #include <sys/wait.h>
@@ -149,9 +151,33 @@ void print_place() {
                 launch.local_rank.value_or(-1), launch.local_ranks.value_or(-1));
 }
 
+void print_connection(std::span<std::string const> wanted) {
+    std::vector<dp::backend> backends;
+    for (auto const& name : wanted) backends.push_back(name == "shm" ? dp::shm_backend() : dp::mpi_backend());
+    auto const comm = dp::connect(backends);
+    auto const sum = dp::all_reduce(dp::subgroup(comm, 0), comm.rank() + 1, dp::op::sum);
+    ensure(sum == comm.size() * (comm.size() + 1) / 2);
+    auto const kind = dp::chosen_backend(backends);
+    dp::check_agreement(comm, kind, "the back end");
+    std::array const names{"single", "shm", "mpi", "gloo"};
+    if (comm.rank() == 0) std::printf("%s:%d\n", names[static_cast<std::size_t>(kind)], comm.size());
+}
+
+/// The launcher must end the job, which it cannot if the rank that fails waits in `MPI_Finalize`.
+void connect_and_fail() {
+    auto const comm = dp::connect({dp::mpi_backend()});
+    if (comm.rank() == 1) {
+        std::puts("rank 1 gives up");
+        std::exit(EXIT_FAILURE);
+    }
+    dp::barrier(comm);
+}
+
 void run(std::vector<std::string> const& words) {
     auto const& name = words.at(0);
     if (name == "place") return print_place();
+    if (name == "connect") return print_connection(std::span(words).subspan(1));
+    if (name == "connect_and_fail") return connect_and_fail();
     auto const join = [] { return dp::mpi_communicator(MPI_COMM_WORLD); };
     ensure_error("MPI is not running", join);
     MPI_Init(nullptr, nullptr);

@@ -1,7 +1,9 @@
 #include "support.hpp"
 
 #include <dataparallel/comm/launch.hpp>
+#include <dataparallel/comm/shm_backend.hpp>
 
+#include <future>
 #include <map>
 #include <sstream>
 #include <string>
@@ -173,4 +175,41 @@ TEST_CASE("a lower bound on the number of ranks is known under every launcher") 
         CHECK(dp::detail::least_launched_ranks(environment_of(task_of(launcher, 0, 1))) == 1);
         CHECK(dp::detail::least_launched_ranks(environment_of(task_of(launcher, 2, 3))) == 3);
     }
+}
+
+TEST_CASE("connect needs no back end for one process, and says which to add for several") {
+    auto const connect_in = [](std::string const& settings, std::vector<dp::backend> const& backends = {}) {
+        return dp::connect(backends, {.environment = environment_of(settings)});
+    };
+    CHECK(connect_in("").size() == 1);
+    CHECK(connect_in(task_of("srun", 0, 1), {dp::shm_backend()}).size() == 1);
+    for (auto const* launcher : {"by hand", "mpirun", "mpiexec", "mpiexec -pmi-port", "flux", "srun", "PMI", "PMIx",
+                                 "PALS", "aprun", "jsrun", "mpirun_rsh"})
+        for (int const rank : {0, 1})
+            CHECK_THROWS_WITH(connect_in(task_of(launcher, rank, 2)), says("no back end") && says(". Add "));
+
+    std::string const torchrun = "TORCHELASTIC_RUN_ID=none RANK=1 WORLD_SIZE=4 LOCAL_WORLD_SIZE=";
+    CHECK_THROWS_WITH(connect_in(torchrun + "4"), says("Add shm_backend() from") && !says("mpi_backend"));
+    CHECK_THROWS_WITH(connect_in(torchrun + "2", {dp::shm_backend({.name = "job"})}),
+                      says("torchrun started 4 ranks, 2 of them on this node") && says("all ranks on one node") &&
+                          says("Add gloo_backend() from <dataparallel/torch/gloo_backend.hpp>"));
+    CHECK_THROWS_WITH(connect_in(task_of("srun", 1, 2)), says("with srun --mpi=pmix"));
+    CHECK_THROWS_WITH(connect_in(task_of("PALS", 1, 2)), says("Add mpi_backend()") && !says("gloo"));
+    CHECK_THROWS_WITH(connect_in(task_of("by hand", 1, 2), {dp::shm_backend()}), says("give shm_backend a name"));
+    CHECK_THROWS_WITH(connect_in("WORLD_SIZE=4"), says("RANK is not set"));
+    CHECK_THROWS_WITH(dp::connect({}, {.timeout = std::chrono::milliseconds(0)}), says("timeout is 0 ms"));
+}
+
+TEST_CASE("jobs that connect at once on one machine stay apart") {
+    std::vector<std::future<std::vector<int>>> ranks;
+    for (int const rank : {0, 1})
+        for (int const job : {0, 1, 2})
+            ranks.push_back(std::async(std::launch::async, [=] {
+                auto const settings = task_of("by hand", rank, 2) +
+                                      " LOCAL_WORLD_SIZE=2 TORCHELASTIC_RUN_ID=" + std::to_string(::getpid()) +
+                                      " MASTER_PORT=2950" + std::to_string(job);
+                return dp::all_gather(dp::connect({dp::shm_backend()}, {.environment = environment_of(settings)}), job);
+            }));
+    for (std::size_t at = 0; at < ranks.size(); ++at)
+        CHECK(ranks[at].get() == std::vector(2, static_cast<int>(at % 3)));
 }

@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
-# Usage: scripts/slurm under_slurm.sh JOB
-# Checks what `JOB place` finds out under real srun and sbatch, and under MPI's launchers inside an allocation.
+# Usage: scripts/slurm under_slurm.sh JOB MPICH_JOB
+# Checks what `JOB place` finds out, and what `JOB connect` chooses, under real srun and sbatch, and under MPI's
+# launchers inside an allocation.
 set -euo pipefail
 job=$1
+mpich_job=$2
 
 expect() { # PLACES COMMAND...
   local found
@@ -42,3 +44,10 @@ expect "$(two_by_two slurm)" batch "srun '$job' place"
 expect "$(two_by_two open_mpi)" batch "mpirun.openmpi --bind-to none '$job' place"
 expect "$(two_by_two mpich)" batch "mpirun.mpich -iface lo '$job' place"
 srun -N1 -n3 --mpi=pmix "$job" conforms 3 3
+
+expect "single:1" batch "'$job' connect shm mpi"
+expect "shm:3" srun -N1 -n3 "$job" connect shm mpi
+expect "mpi:2" srun -N2 -n2 --mpi=pmi2 env UCX_TLS=self,sm "$mpich_job" connect shm mpi
+expect "mpi:3" srun -N1 -n3 --mpi=pmix "$job" connect mpi
+if refusal=$(srun -N2 -n2 "$job" connect shm mpi 2>&1); then exit 1; fi
+[[ $(grep -c 'MPI needs srun --mpi=pmix.*Add gloo_backend' <<<"$refusal") == 2 ]]

@@ -39,15 +39,14 @@ public:
     gloo_joiner(gloo_backend_options const& options, launch_site const& site)
         : place_(site.place.value_or(launch_info())), timeout_(site.timeout.value_or(std::chrono::minutes(10))) {
         constexpr std::uint64_t last_port = 65535;
-        std::uint64_t const announced = options.port == 0 ? count(site.env.number("MASTER_PORT").value_or(0))
-                                                          : count(site.env.number_if_valid("MASTER_PORT").value_or(0));
-        std::uint64_t const port = options.port == 0 ? announced : options.port.value();
+        std::uint64_t const port = options.port != 0 ? options.port : count(site.env.number("MASTER_PORT").value_or(0));
         if (port == 0 || port > last_port)
             fail<config_error>("connect: MASTER_PORT is ", port, "; it must be from 1 to ", last_port);
         at_ = {options.address.empty() ? std::string(site.env.text("MASTER_ADDR")) : options.address,
                static_cast<std::uint16_t>(port)};
         interfaces_ = options.interface.empty() ? site.env.text("GLOO_SOCKET_IFNAME") : options.interface;
-        agent_serves_ = site.env.text("TORCHELASTIC_USE_AGENT_STORE") == "True" && port == announced;
+        agent_serves_ = site.env.text("TORCHELASTIC_USE_AGENT_STORE") == "True" &&
+                        site.env.number_if_valid("MASTER_PORT") == int{at_.port};
     }
 
     static std::string obstacle(gloo_backend_options const& options, launch_site const& site) {
