@@ -8,6 +8,7 @@
 #include <dataparallel/order/shuffle.hpp>
 #include <dataparallel/plan/bucket.hpp>
 #include <dataparallel/plan/checkpoint_text.hpp>
+#include <dataparallel/torch/collectives.hpp>
 #include <dataparallel/torch/gloo_backend.hpp>
 #include <dataparallel/torch/sampler.hpp>
 #include <dataparallel/torch/tensors.hpp>
@@ -80,10 +81,6 @@ private:
     corpus const* data_;
 };
 
-std::span<float> numbers_of(torch::Tensor const& tensor) {
-    return {tensor.data_ptr<float>(), static_cast<std::size_t>(tensor.numel())};
-}
-
 /// The sum of a text's word vectors, scaled for its length, under a linear layer.
 struct classifier {
     static constexpr std::int64_t width = 32;
@@ -102,7 +99,7 @@ struct classifier {
     void descend(dp::any_communicator const& comm) {
         torch::NoGradGuard const no_grad;
         for (auto const& weights : {embedding, output}) {
-            dp::all_reduce(comm, numbers_of(weights.grad()), dp::op::mean);
+            dp::all_reduce(comm, weights.grad(), dp::op::mean);
             double const norm = weights.grad().norm().item<double>();
             weights.sub_(weights.grad(), learning_rate * max_norm / std::max(norm, max_norm));
             weights.grad().zero_();
@@ -150,7 +147,7 @@ void train(dp::any_communicator const& comm, settings const& run) {
     });
     dp::broadcast(comm, saved);
     for (auto const& weights : {model.embedding, model.output}) {
-        dp::broadcast(comm, numbers_of(weights));
+        dp::broadcast(comm, weights);
         weights.requires_grad_();
     }
 

@@ -5,6 +5,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/data/dataloader.h>
 #include <torch/data/datasets/base.h>
+#include <torch/utils.h>
 #undef CHECK
 
 #include <support/catch.hpp>
