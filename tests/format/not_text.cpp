@@ -16,6 +16,7 @@ void check_refused_as(std::string const& content, std::string const& name) {
     auto const from = storage_of({{"f", content}});
     CHECK_THROWS_AS(dp::line_records(from, from.list("")), dp::data_error);
     CHECK_THROWS_WITH(dp::line_records(from, from.list("")), says("'f' is") && says(name));
+    if (content.starts_with(dp::detail::npy_magic)) return; // It may hold lengths.
     std::istringstream in(content);
     CHECK_THROWS_WITH(dp::read_lengths(in, "'f'"), says("'f' is") && says(name));
 }

@@ -4,6 +4,7 @@
 
 #include <dataparallel/core/count.hpp>
 #include <dataparallel/format/detail/column_names.hpp>
+#include <dataparallel/format/detail/npy_lengths.hpp>
 #include <dataparallel/format/detail/table_reader.hpp>
 
 #include <algorithm>
@@ -33,9 +34,8 @@ namespace detail {
 
 class lengths_parser {
 public:
-    lengths_parser(std::streambuf& in, std::string_view name, read_lengths_options const& options)
-        : lines_(in, message("read_lengths: ", name)), options_(options) {
-        require_positive(options.max_samples, "read_lengths: max_samples");
+    lengths_parser(std::streambuf& in, std::string head, std::string who, read_lengths_options const& options)
+        : lines_(in, std::move(head), std::move(who)), options_(options) {
         if (!options.column.empty() && options.column == options.count_column)
             fail<config_error>("read_lengths: column and count_column are both '", options.column,
                                "'; name two columns");
@@ -265,12 +265,21 @@ private:
 } // namespace detail
 
 /// The lengths in a text, in its order: one on each line, or in a column under a header, optionally beside a count
-/// that repeats it. Anything else throws a `data_error` that gives `name` and the line.
+/// that repeats it. Or those in a `.npy` of one dimension. Anything else throws a `data_error` that gives `name` and
+/// the line.
 inline std::vector<std::uint32_t> read_lengths(std::istream& in, std::string_view name,
                                                read_lengths_options const& options = {}) {
     if (!in) detail::fail<storage_error>("read_lengths: cannot read ", name, ": the stream has failed");
+    detail::require_positive(options.max_samples, "read_lengths: max_samples");
+    auto const who = detail::message("read_lengths: ", name);
     try {
-        return detail::lengths_parser(*in.rdbuf(), name, options).parse();
+        auto head = detail::take_bytes(*in.rdbuf(), detail::format_check_bytes);
+        if (!head.starts_with(detail::npy_magic))
+            return detail::lengths_parser(*in.rdbuf(), std::move(head), who, options).parse();
+        if (!options.column.empty() || !options.count_column.empty())
+            detail::fail<data_error>(
+                who, " is a .npy file, whose columns have no names; leave out the options `column` and `count_column`");
+        return detail::read_npy_lengths(*in.rdbuf(), std::move(head), who, options.max_samples);
     } catch (std::ios_base::failure const& failure) {
         detail::fail<storage_error>("read_lengths: cannot read ", name, ": ", failure.code().message());
     }

@@ -43,9 +43,11 @@ inline void join_megatron_shards(file_table const& indexes, disk::path const& fo
     auto notes = items_of<std::uint64_t>(stored.notes.checked());
     megatron_joiner joiner;
     std::vector<stored_megatron_shard> shards;
+    auto const marks = disk::open(folder / "marks", O_WRONLY | O_CREAT);
     for (index_entry const& entry : stored.entries.checked()) {
         auto const own = std::exchange(notes, notes.subspan(entry.note_bytes / 8)).first(entry.note_bytes / 8);
         joiner.add(static_cast<std::uint8_t>(own[0]), lengths.first(entry.records), own.subspan(2));
+        marks.write(copy_of_bytes(joiner.take_marks()));
         lengths = lengths.subspan(entry.records);
         shards.push_back({.code = own[0], .sequences = entry.records, .data_bytes = own[1]});
     }
@@ -54,7 +56,8 @@ inline void join_megatron_shards(file_table const& indexes, disk::path const& fo
         shards[k].first_token = joined.shards[k].first_token;
         shards[k].longest = joined.longest;
     }
-    checked_file::write(folder / "marks", joined.marks.checked());
+    marks.write(std::as_bytes(joined.marks.checked()));
+    checked_file::write_sums(folder / "marks");
     checked_file::write(folder / "documents", joined.document_starts.checked());
     checked_file::write<stored_megatron_shard>(folder / "shards", shards);
 }

@@ -147,12 +147,10 @@ private:
     std::string_view where_;
 };
 
-/// `start` holds the file's first `npy_data_offset` bytes or more, or all that there are. The file must be exactly as
-/// large as its header says.
-inline npy_header parse_npy_header(std::span<std::byte const> start, std::uint64_t file_bytes, std::string_view where) {
+/// `start` holds the file's first `npy_data_offset` bytes or more, or all that there are.
+inline npy_header parse_npy_header(std::span<std::byte const> start, std::string_view where) {
     std::size_t const offset = npy_data_offset(start, where);
-    if (offset > start.size() || offset > file_bytes)
-        fail<data_error>(where, ": it ends inside its .npy header; copy it again");
+    if (offset > start.size()) fail<data_error>(where, ": it ends inside its .npy header; copy it again");
     std::string_view const text(reinterpret_cast<char const*>(start.data()), offset);
     npy_header header = npy_dictionary(text.substr(start[6] == std::byte{1} ? 10 : 12), where).read();
     header.data_offset = offset;
@@ -161,10 +159,21 @@ inline npy_header parse_npy_header(std::span<std::byte const> start, std::uint64
     } catch (data_error const&) {
         fail<data_error>(where, ": the shape ", shape_text(header.shape), " in its .npy header overflows 64 bits");
     }
-    if (auto const held = file_bytes - offset; held != header.data_bytes)
+    return header;
+}
+
+/// Throws unless `held`, the bytes after the header, are as many as it says.
+inline void require_npy_size(npy_header const& header, std::uint64_t held, std::string_view where) {
+    if (held != header.data_bytes)
         fail<data_error>(where, ": its header says ", element_name(header.type), " in the shape ",
                          shape_text(header.shape), ", which is ", header.data_bytes, " bytes, but ", held, " follow; ",
                          held < header.data_bytes ? "it was cut short, so copy it again" : "save one array in a file");
+}
+
+/// Also checks the file's size.
+inline npy_header parse_npy_header(std::span<std::byte const> start, std::uint64_t file_bytes, std::string_view where) {
+    npy_header header = parse_npy_header(start.first(std::min<std::uint64_t>(start.size(), file_bytes)), where);
+    require_npy_size(header, file_bytes - header.data_offset, where);
     return header;
 }
 

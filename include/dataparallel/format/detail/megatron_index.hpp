@@ -12,20 +12,22 @@
 
 namespace dataparallel::detail {
 
+/// A file of tokens.
+struct token_shard {
+    std::uint8_t code = 0; ///< Megatron's, for the type of its tokens.
+    std::uint64_t width = 0;
+    std::uint64_t first_token = 0; ///< The tokens in the files before it.
+    std::uint64_t sequences = 0;
+    std::uint64_t header_bytes = 0;
+};
+
 /// The checked `.idx` files of a source, in little more than 4 bytes a sequence.
 class megatron_index {
 public:
     static constexpr std::uint32_t mark_step = 32;
 
-    struct shard {
-        std::uint8_t code;
-        std::uint64_t width;
-        std::uint64_t first_token;
-        std::uint64_t sequences;
-    };
-
     struct tables {
-        std::vector<shard> shards;
+        std::vector<token_shard> shards;
         shared_table<std::uint32_t> lengths;
         shared_table<std::uint64_t> marks;           ///< The tokens before every `mark_step`th sequence.
         shared_table<std::uint64_t> document_starts; ///< Empty if each document is one sequence.
@@ -40,7 +42,8 @@ public:
         return all_.lengths.checked(run.first, run.size);
     }
     shared_table<std::uint32_t> const& length_table() const { return all_.lengths; }
-    shard const& shard_of(std::size_t file) const { return all_.shards[file]; }
+    std::uint64_t length(index sequence) const { return all_.lengths[sequence]; }
+    token_shard const& shard_of(std::size_t file) const { return all_.shards[file]; }
     std::uint64_t longest() const { return all_.longest; }
 
     std::uint64_t documents() const {
@@ -90,13 +93,16 @@ public:
         }
     }
 
+    /// Those that no earlier call has taken.
+    std::vector<std::uint64_t> take_marks() { return std::exchange(marks_, {}); }
+
     megatron_index::tables finish(shared_table<std::uint32_t> lengths) && {
         return {std::move(shards_), std::move(lengths), shared_table(std::move(marks_)),
                 shared_table(std::move(starts_)), longest_};
     }
 
 private:
-    std::vector<megatron_index::shard> shards_;
+    std::vector<token_shard> shards_;
     std::vector<std::uint64_t> marks_{0};
     std::vector<std::uint64_t> starts_;
     std::uint64_t sequences_ = 0;

@@ -83,14 +83,21 @@ inline std::string whole_digits(std::string_view cell) {
     return cell.empty() && fraction.find_first_not_of('0') == none ? digits : std::string();
 }
 
+/// Fewer only at the end.
+inline std::string take_bytes(std::streambuf& in, std::size_t bytes) {
+    std::string taken(bytes, '\0');
+    taken.resize(static_cast<std::size_t>(in.sgetn(taken.data(), std::ssize(taken))));
+    return taken;
+}
+
 /// The lines of a text in an encoding that extends ASCII. They end in LF, CRLF or CR.
 class line_reader {
 public:
     static constexpr std::size_t max_row_bytes = std::size_t{1} << 24;
 
-    /// `who` starts every message.
-    line_reader(std::streambuf& in, std::string who) : in_(in), who_(std::move(who)) {
-        refill();
+    /// `head` is what `take_bytes` gave for the first `format_check_bytes`. `who` starts every message.
+    line_reader(std::streambuf& in, std::string head, std::string who)
+        : in_(in), chunk_(std::move(head)), who_(std::move(who)) {
         if (auto const reason = why_not_text(chunk_); !reason.empty()) fail<data_error>(who_, " ", reason);
     }
 
@@ -123,8 +130,7 @@ private:
     static constexpr int end = -1;
 
     void refill() {
-        chunk_.resize(format_check_bytes);
-        chunk_.resize(static_cast<std::size_t>(in_.sgetn(chunk_.data(), std::ssize(chunk_))));
+        chunk_ = take_bytes(in_, format_check_bytes);
         next_ = 0;
     }
 

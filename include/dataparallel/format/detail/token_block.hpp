@@ -1,0 +1,106 @@
+#pragma once
+
+#include <dataparallel/format/detail/megatron_index_file.hpp>
+#include <dataparallel/records/file_block.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+namespace dataparallel::detail {
+
+/// Loops over tokens take groups of this fixed size, which compilers vectorise at -O2.
+inline constexpr std::size_t token_group = 16;
+
+/// The place of the first of `size` stored tokens that `matches`, or `size`.
+template <class Stored, class Matches>
+std::size_t find_token(std::byte const* from, std::size_t size, Matches matches) {
+    auto const stored = [from](std::size_t k) { return load_unaligned<Stored>(from + k * sizeof(Stored)); };
+    std::size_t k = 0;
+    for (; k + 2 * token_group <= size; k += 2 * token_group) {
+        std::make_unsigned_t<Stored> found = 0;
+        for (std::size_t j = 0; j < 2 * token_group; ++j) found |= matches(stored(k + j)) ? 1 : 0;
+        if (found != 0) break;
+    }
+    while (k < size && !matches(stored(k))) ++k;
+    return k;
+}
+
+/// Says which token does not fit `Token`, or nothing.
+template <class Stored, class Token>
+std::string misfit_token(std::byte const* from, std::size_t size) {
+    if constexpr (!std::in_range<Token>(+std::numeric_limits<Stored>::min()) ||
+                  !std::in_range<Token>(+std::numeric_limits<Stored>::max())) {
+        auto const k = find_token<Stored>(from, size, [](Stored token) { return !std::in_range<Token>(+token); });
+        if (k < size)
+            return message("the token ", +load_unaligned<Stored>(from + k * sizeof(Stored)),
+                           " does not fit the type that it is read as; choose a wider one");
+    }
+    return {};
+}
+
+/// Returns what is wrong, or nothing.
+template <class Stored, class Token>
+std::string convert_tokens(std::byte const* from, std::span<Token> out) {
+    if (auto reason = misfit_token<Stored, Token>(from, out.size()); !reason.empty()) return reason;
+    auto const stored = [from](std::size_t k) { return +load_unaligned<Stored>(from + k * sizeof(Stored)); };
+    std::size_t k = 0;
+    for (; k + token_group <= out.size(); k += token_group) {
+        auto const values = load_unaligned<std::array<Stored, token_group>>(from + k * sizeof(Stored));
+        for (std::size_t j = 0; j < token_group; ++j) out[k + j] = static_cast<Token>(+values[j]);
+    }
+    for (; k < out.size(); ++k) out[k] = static_cast<Token>(stored(k));
+    return {};
+}
+
+/// The same from the type that has Megatron's `code`.
+template <class Token>
+std::string convert_tokens(std::uint8_t code, std::byte const* from, std::span<Token> out) {
+    std::string reason;
+    with_megatron_type(code, [&]<class Stored>(Stored) { reason = convert_tokens<Stored>(from, out); });
+    return reason;
+}
+
+/// Its records are the stored tokens if those have the width of `Token`, and else converted ones.
+template <class Token>
+class token_block : public view_block<std::span<Token const>> {
+public:
+    using view_block<std::span<Token const>>::view_block;
+
+    /// `total_bytes()` is the size of all the block's records. It is called only if one must be converted.
+    template <class TotalBytes>
+    void set_stored(std::size_t k, std::uint8_t code, std::byte const* stored, std::size_t length,
+                    TotalBytes const& total_bytes) {
+        if (code == megatron_code<Token> || megatron_width(code) == sizeof(Token)) {
+            if (code != megatron_code<Token>) reject_misfit(k, code, stored, length);
+            has_views_ = true;
+            return this->set(k, {reinterpret_cast<Token const*>(stored), length});
+        }
+        if (unused_ == nullptr) unused_ = this->template allocate<Token>(total_bytes() / sizeof(Token)).data();
+        std::span const tokens(std::exchange(unused_, unused_ + length), length);
+        if (auto reason = convert_tokens(code, stored, tokens); !reason.empty()) this->reject(k, std::move(reason));
+        this->set(k, tokens);
+    }
+
+    void free_converted_reads() {
+        if (!has_views_) this->free_reads();
+    }
+
+private:
+    void reject_misfit(std::size_t k, std::uint8_t code, std::byte const* stored, std::size_t length) {
+        with_megatron_type(code, [&]<class Stored>(Stored) {
+            if (auto reason = misfit_token<Stored, Token>(stored, length); !reason.empty())
+                this->reject(k, std::move(reason));
+        });
+    }
+
+    Token* unused_ = nullptr;
+    bool has_views_ = false;
+};
+
+} // namespace dataparallel::detail
