@@ -4,7 +4,6 @@
 #include <dataparallel/format/decoded.hpp>
 #include <dataparallel/format/lines.hpp>
 #include <dataparallel/format/token_store.hpp>
-#include <dataparallel/load/cached_lengths.hpp>
 #include <dataparallel/load/feed.hpp>
 #include <dataparallel/order.hpp>
 #include <dataparallel/plan.hpp>
@@ -51,7 +50,7 @@ texts describe_store(dp::token_store<Token> const& store) {
     return samples;
 }
 
-dp::line_records lines_in(memory_storage const& from) { return {from, from.list("")}; }
+dp::line_records sentences_in(memory_storage const& from) { return {from, from.list("")}; }
 
 /// Some hundred lines of up to three words, in three files.
 memory_storage many_sentences() {
@@ -79,7 +78,7 @@ dp::single_communicator const one_rank;
 
 TEST_CASE("a token store holds what the parser returns, in any of its forms") {
     scratch_folder const cache;
-    auto const lines = lines_in(storage_of({{"a", "abCD\n#\n"}, {"b", "e Fg\n"}}));
+    auto const lines = sentences_in(storage_of({{"a", "abCD\n#\n"}, {"b", "e Fg\n"}}));
     auto const words = store_words(one_rank, lines, cache.path());
     CHECK(describe_store(words) == texts{"1 2 3 4 | 2+1 3+1 | 0", "5 | | 2", "6 7 | 0+1 | 2"});
     CHECK(std::ranges::equal(words.lengths(), std::vector{4U, 1U, 2U}));
@@ -98,13 +97,13 @@ TEST_CASE("a token store holds what the parser returns, in any of its forms") {
           read_all(bytes));
     CHECK(describe_store(dp::open_token_store(one_rank, bytes.folder())) == describe_store(bytes));
 
-    CHECK(store_words(one_rank, lines_in(storage_of({{"a", "#\n"}})), cache.path()).size() == 0);
-    CHECK(store_words(one_rank, lines_in({}), cache.path()).size() == 0);
+    CHECK(store_words(one_rank, sentences_in(storage_of({{"a", "#\n"}})), cache.path()).size() == 0);
+    CHECK(store_words(one_rank, sentences_in({}), cache.path()).size() == 0);
 }
 
 TEST_CASE("ranks share the work on a token store once, and their number does not change it") {
     auto const from = many_sentences();
-    auto const lines = lines_in(from);
+    auto const lines = sentences_in(from);
     scratch_folder const first;
     auto const expected = store_words(one_rank, lines, first.path());
     REQUIRE(expected.files().size() == 10);
@@ -131,15 +130,16 @@ TEST_CASE("ranks share the work on a token store once, and their number does not
 TEST_CASE("a token store is made again when its source or its key changes") {
     scratch_folder const cache;
     auto from = storage_of({{"a", "aB\n"}});
-    auto const old = store_words(one_rank, lines_in(from), cache.path());
+    auto const old = store_words(one_rank, sentences_in(from), cache.path());
     from.write("a", "Ab\n");
-    auto const changed = store_words(one_rank, lines_in(from), cache.path());
+    auto const changed = store_words(one_rank, sentences_in(from), cache.path());
     CHECK(describe_store(changed) == texts{"1 2 | 0+1 | 0"});
     CHECK(changed.identity() != old.identity());
 
     line_parser const other = [](std::string_view) { return parse_words("z"); };
     auto const under_key = [&](std::string const& key) {
-        return read_all(dp::make_token_store(one_rank, lines_in(from), other, {.directory = cache.path(), .key = key}));
+        return read_all(
+            dp::make_token_store(one_rank, sentences_in(from), other, {.directory = cache.path(), .key = key}));
     };
     CHECK(under_key("words") == texts{"1 2"});
     CHECK(under_key("words-v2") == texts{"26"});
@@ -169,7 +169,7 @@ TEST_CASE("a token store reads each unit of its source once, and gives a batch p
                                             {.directory = cache.path(), .key = "many"}, {.part_bytes = 2000});
     CHECK(decoded == 3);
     CHECK(sizes == std::vector<std::size_t>{64, 36, 64, 36, 64, 36});
-    CHECK((describe_store(store) == describe_store(store_words(one_rank, lines_in(from), cache.path()))));
+    CHECK((describe_store(store) == describe_store(store_words(one_rank, sentences_in(from), cache.path()))));
 }
 
 TEST_CASE("a record that cannot be stored is named on every rank, or skipped and counted") {
@@ -188,7 +188,7 @@ TEST_CASE("a record that cannot be stored is named on every rank, or skipped and
     };
     scratch_folder const cache;
     auto from = storage_of({{"a", "a\nb\n!\nc\n"}, {"b", "d\n"}});
-    auto const lines = lines_in(from);
+    auto const lines = sentences_in(from);
     auto const failures = dp::testing::run_ranks(2, [&](dp::any_communicator& comm) {
         try {
             return make(comm, lines, false, cache.path()).identity();
@@ -205,17 +205,17 @@ TEST_CASE("a record that cannot be stored is named on every rank, or skipped and
     CHECK(rest.bad_records() == 2);
     CHECK(rest.dropped_records() == 0);
 
-    CHECK_THROWS_WITH(make(one_rank, lines_in(storage_of({{"c", "a\n?\n"}})), true, cache.path()),
+    CHECK_THROWS_WITH(make(one_rank, sentences_in(storage_of({{"c", "a\n?\n"}})), true, cache.path()),
                       says("record 1 of 'c': the parser failed: no such letter"));
     if (in_batches)
-        CHECK_THROWS_WITH(make(one_rank, lines_in(storage_of({{"d", "a\nlost\n"}})), true, cache.path()),
+        CHECK_THROWS_WITH(make(one_rank, sentences_in(storage_of({{"d", "a\nlost\n"}})), true, cache.path()),
                           says("1 results for 2 records"));
 }
 
 TEST_CASE("a token that does not fit its store is an error even where bad records are skipped") {
     scratch_folder const cache;
     line_parser const wide = [](std::string_view) { return parsed_samples{{.tokens = {70'000}}}; };
-    CHECK_THROWS_WITH(dp::make_token_store<std::uint16_t>(one_rank, lines_in(storage_of({{"a", "a\n"}})), wide,
+    CHECK_THROWS_WITH(dp::make_token_store<std::uint16_t>(one_rank, sentences_in(storage_of({{"a", "a\n"}})), wide,
                                                           {.directory = cache.path(), .key = "k"},
                                                           {.skip_bad_records = true}),
                       says("record 0 of 'a'") && says("70000") && says("wider"));
@@ -223,7 +223,7 @@ TEST_CASE("a token that does not fit its store is an error even where bad record
 
 TEST_CASE("a token store goes on after a rank is killed, on another number of ranks, and reports progress") {
     scratch_folder const root;
-    auto const lines = lines_in(many_sentences());
+    auto const lines = sentences_in(many_sentences());
     auto const killed = [&](dp::any_communicator& comm) {
         store_words(comm, lines, root / "cache", [&, parsed = 0](std::string_view line) mutable {
             if (comm.rank() == 1 && ++parsed == 75) std::raise(SIGKILL); // In the middle of its third part.
@@ -257,7 +257,7 @@ TEST_CASE("a token store goes on after a rank is killed, on another number of ra
 TEST_CASE("a token store is opened without its source, also as a copy, and damage is found") {
     namespace fs = std::filesystem;
     scratch_folder const root;
-    auto const lines = lines_in(many_sentences());
+    auto const lines = sentences_in(many_sentences());
     auto const made = store_words(one_rank, lines, root / "cache");
     CHECK(dp::open_token_store(one_rank, root / "cache").folder() == made.folder());
 
@@ -279,9 +279,49 @@ TEST_CASE("a token store is opened without its source, also as a copy, and damag
     dp::detail::write_manifest(copy / "manifest", {"token-store-v2\n", {}});
     CHECK_THROWS_WITH(dp::open_token_store(one_rank, copy), says("version 2"));
     CHECK_THROWS_WITH(dp::open_token_store(one_rank, root / "none"), says("none"));
-    store_words(one_rank, lines_in({}), root / "cache");
+    store_words(one_rank, sentences_in({}), root / "cache");
     CHECK_THROWS_WITH(dp::open_token_store(one_rank, root / "cache"), says("holds 2 stores"));
 
     fs::remove(made.folder() / "files/4/tokens.idx");
     CHECK(store_words(one_rank, lines, root / "cache").identity() == made.identity());
+}
+
+TEST_CASE("a fine-tuning job trains on each span of a token store once, stopping on 4 ranks and resuming on 3") {
+    scratch_folder const cache;
+    auto const from = many_sentences();
+    using target_counts = std::map<std::int64_t, int>;
+    auto const train = [&](int ranks, int cp, std::optional<dp::checkpoint> const& resume, std::uint64_t stop,
+                           target_counts& targets) {
+        auto const results = dp::testing::run_ranks(ranks, [&](dp::any_communicator& comm) {
+            auto const open = [&](dp::any_communicator& owners) {
+                return store_words(owners, sentences_in(from), cache.path());
+            };
+            auto const plan_of = [](dp::token_store<> const& store, std::uint64_t epoch) {
+                return dp::indices(store.size()) | dp::shuffle({.seed = 1, .epoch = epoch}) |
+                       dp::pack(store.lengths(), {.max_tokens = 32, .multiple_of = 4, .batches_per_step = 6}) |
+                       dp::train_on(store.trained_spans());
+            };
+            dp::feed batches(comm, dp::mesh({.cp = cp}, comm), plan_of, open, {.loader = {.resume = resume}});
+            target_counts seen;
+            for (auto const& batch : batches) {
+                for (std::int64_t const label : batch.data.labels) seen[label] += batch.is_filler ? 0 : 1;
+                if (batch.ends_step && batch.step.number + 1 == stop) break;
+            }
+            return std::pair(seen, batches.checkpoint());
+        });
+        for (auto const& [seen, place] : results)
+            for (auto const& [label, times] : seen)
+                if (label != -100) targets[label] += times;
+        return results[0].second;
+    };
+    target_counts expected;
+    for (auto const& line : read_all(sentences_in(from)))
+        for (char const letter : line)
+            if (letter >= 'A' && letter <= 'Z') ++expected[letter % 32];
+
+    target_counts targets;
+    auto const saved = train(4, 2, std::nullopt, 5, targets);
+    CHECK(targets != expected);
+    train(3, 1, saved, dp::no_limit, targets);
+    CHECK(targets == expected);
 }

@@ -9,7 +9,6 @@
 #include <limits>
 #include <span>
 #include <string>
-#include <type_traits>
 #include <utility>
 
 namespace dataparallel::detail {
@@ -23,8 +22,9 @@ std::size_t find_token(std::byte const* from, std::size_t size, Matches matches)
     auto const stored = [from](std::size_t k) { return load_unaligned<Stored>(from + k * sizeof(Stored)); };
     std::size_t k = 0;
     for (; k + 2 * token_group <= size; k += 2 * token_group) {
-        std::make_unsigned_t<Stored> found = 0;
-        for (std::size_t j = 0; j < 2 * token_group; ++j) found |= matches(stored(k + j)) ? 1 : 0;
+        Stored found = 0;
+        for (std::size_t j = 0; j < 2 * token_group; ++j)
+            found = static_cast<Stored>(found | Stored{matches(stored(k + j))});
         if (found != 0) break;
     }
     while (k < size && !matches(stored(k))) ++k;

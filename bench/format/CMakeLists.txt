@@ -1,0 +1,1 @@
+dataparallel_benchmark(tokens SOURCES tokens.cpp COMPONENTS format loader)
