@@ -205,5 +205,5 @@ TEST_CASE("packed bytes of version 1 open") {
     using stored = std::map<std::string, std::variant<std::optional<double>, dp::file_info>>;
     stored const expected{{"file", dp::file_info{"a", 2, 3}}, {"loss", 0.5}};
     auto const bytes = read_file(DATAPARALLEL_TESTS_DIR "/fixtures/1.1/object.bytes");
-    CHECK(dp::from_bytes<stored>(std::as_bytes(std::span(bytes))) == expected);
+    CHECK((dp::from_bytes<stored>(std::as_bytes(std::span(bytes))) == expected));
 }
