@@ -4,5 +4,6 @@
 
 #include <dataparallel/collate/batch_allocator.hpp>
 #include <dataparallel/collate/collate.hpp>
+#include <dataparallel/collate/columns.hpp>
 #include <dataparallel/collate/context_parallel.hpp>
 #include <dataparallel/collate/loss.hpp>

@@ -21,6 +21,7 @@
 #include <dataparallel/plan/prompts.hpp>
 #include <dataparallel/plan/ramp.hpp>
 #include <dataparallel/plan/remaining.hpp>
+#include <dataparallel/plan/sequence_lengths.hpp>
 #include <dataparallel/plan/skip_steps.hpp>
 #include <dataparallel/plan/stats.hpp>
 #include <dataparallel/plan/steps.hpp>

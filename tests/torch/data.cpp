@@ -1,9 +1,11 @@
 #include "support.hpp"
 
-#include <dataparallel/collate/collate.hpp>
+#include <dataparallel/collate/columns.hpp>
 #include <dataparallel/order/shuffle.hpp>
+#include <dataparallel/plan/batch.hpp>
 #include <dataparallel/plan/bucket.hpp>
 #include <dataparallel/plan/checkpoint.hpp>
+#include <dataparallel/plan/sequence_lengths.hpp>
 #include <dataparallel/torch/sampler.hpp>
 #include <dataparallel/torch/tensors.hpp>
 
@@ -92,6 +94,18 @@ TEST_CASE("tensors are the memory of a collated batch") {
         CHECK(tensors.tokens.data_ptr<std::int32_t>() == room.data());
         CHECK(tensors.tokens.sizes().vec() == values{1, 4});
         CHECK((!tensors.labels.defined() && !tensors.offsets.defined()));
+    }
+    SECTION("further columns have their type and shape") {
+        auto const pair = dp::indices(1) | dp::batch(dp::sequence_lengths(std::vector<std::vector<int>>{{3, 1}}), {});
+        dp::collate(pair[0][0], std::vector<std::vector<int>>{{5, 6, 7, 8}}, batch, {},
+                    dp::per_label("next", std::identity(), -1),
+                    dp::per_sample("half", [](auto const&) { return dp::float16{0x3800}; }));
+        auto const tensors = dp::as_tensors(std::exchange(batch, {}));
+        CHECK(tensors.columns.at("next").scalar_type() == at::kInt);
+        CHECK(tensors.columns.at("next").sizes().vec() == values{2, 3});
+        CHECK(values_of(tensors.columns.at("next")) == values{6, 7, -1, -1, -1, -1});
+        CHECK(tensors.columns.at("half").item<float>() == 0.5F);
+        CHECK(values_of(tensors.sample_offsets) == values{0, 2});
     }
     SECTION("a batch at odds with its shape is refused") {
         batch.labels.pop_back();

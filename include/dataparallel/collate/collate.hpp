@@ -11,6 +11,7 @@
 #include <ranges>
 #include <span>
 #include <type_traits>
+#include <utility>
 
 namespace dataparallel {
 namespace detail {
@@ -28,7 +29,7 @@ concept token_lookup = std::invocable<F&, index> && token_range<std::invoke_resu
 
 /// Text is taken as bytes from 0 to 255, whether or not `char` is signed.
 template <token_range R>
-auto tokens_in(R& range) {
+auto tokens_in(R&& range) {
     using token = std::ranges::range_value_t<R>;
     if constexpr (std::same_as<token, char> || std::same_as<token, char8_t>)
         return std::span(reinterpret_cast<unsigned char const*>(std::ranges::data(range)), std::ranges::size(range));
@@ -60,16 +61,34 @@ struct entry_list {
     }
 };
 
-/// Ignores the labels of a sequence, written at `slot`, that lie outside the trained spans.
+/// The entries of `given` samples, which must be those of the batch, if there is one.
+inline entry_list entries_for(std::uint64_t given, batch_view const* batch, std::span<bad_record const> left_out) {
+    if (batch != nullptr && given + left_out.size() != batch->size())
+        fail<config_error>("collate: the batch has ", batch->size() - left_out.size(), " samples but there are ", given,
+                           " sequences; pass the batch's own, a function from a sample to its tokens, or in a loader "
+                           "its load_context");
+    return {given, batch, left_out};
+}
+
+/// Writes each sequence of a piece, with labels only in the trained spans. Returns false if a token does not fit.
 template <class Writer, class Token>
-void ignore_untrained(Writer& writer, std::span<Token const> tokens, std::size_t slot, span_source const& trained,
-                      piece const& sequence) {
-    std::uint64_t next = 1;
-    for_each_span_in(&trained, sequence, [&](std::uint64_t first, std::uint64_t end) {
-        writer.ignore(tokens, slot, next, first - sequence.offset);
-        next = end - sequence.offset;
+[[nodiscard]] bool write_sequences(Writer& writer, batch_context const& context, piece const& part,
+                                   std::span<Token const> tokens, std::span<Token const> next) {
+    if (context.sequences) writer.mark_sample_offset();
+    bool fits = true;
+    for_each_sequence(context, part, [&](piece const& sequence) {
+        auto const own = tokens.subspan(sequence.offset - part.offset, sequence.length);
+        std::size_t const slot = writer.next_slot();
+        fits = fits && writer.add(own, next);
+        if (!fits) return;
+        std::uint64_t undecided = 1;
+        for_each_span_in(context.trained.get(), sequence, [&](std::uint64_t first, std::uint64_t end) {
+            writer.ignore(own, slot, undecided, first - sequence.offset);
+            undecided = end - sequence.offset;
+        });
+        writer.ignore(own, slot, undecided, own.size());
     });
-    writer.ignore(tokens, slot, next, tokens.size());
+    return fits;
 }
 
 /// `sequence(k)` gives the tokens of entry `k`. `IsStored` says that all lie in memory, so looking ahead is harmless.
@@ -84,7 +103,8 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
     // Looking up a piece can cost a shuffle's arithmetic, so it is done twice only where it must be.
     bool const cuts = planned && batch->cuts_samples();
     bool const is_whole = !planned || (IsStored && !cuts);
-    span_source const* const trained = planned ? batch->context().trained.get() : nullptr;
+    bool const has_sequences = planned && batch->context().sequences;
+    bool const has_spans = has_sequences || (planned && batch->context().trained);
     slot_layout layout(batch, options);
     for (std::uint64_t k = 0; k < entries.size; ++k) {
         // Asking for every start at once overlaps the misses of the cache and of the page tables.
@@ -95,12 +115,12 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
         }
         piece const part = pieces[entries.place_of(k)];
         if constexpr (IsStored) cut_piece(tokens_in(sequence(k)), part, cuts);
-        layout.measure(part.length);
+        for_each_sequence(batch->context(), part, [&](piece const& each) { layout.measure(each.length); });
     }
     token_shape shape = layout.shape();
     shape.is_filler = batch != nullptr && batch->is_filler();
 
-    sequence_writer<token, Into> writer(into, entries.size, layout, shape, options);
+    sequence_writer<token, Into> writer(into, layout.sequences(), layout, shape, options);
     for (std::uint64_t k = 0; k < entries.size; ++k) {
         std::span<token const> next;
         if constexpr (IsStored)
@@ -108,30 +128,29 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
         auto&& held = sequence(k);
         auto const tokens = tokens_in(held);
         std::uint64_t const place = entries.place_of(k);
-        piece const part = is_whole && trained == nullptr ? piece() : pieces[place];
+        piece const part = is_whole && !has_spans ? piece() : pieces[place];
         auto const own = is_whole ? tokens : cut_piece(tokens, part, cuts);
-        std::size_t const slot = writer.next_slot();
-        if (!writer.add(own, next))
+        if (!(has_spans ? write_sequences(writer, batch->context(), part, own, next) : writer.add(own, next)))
             fail<data_error>("collate: sample ", batch != nullptr ? (*batch)[place] : k, " has a token outside 0 to ",
                              std::numeric_limits<output>::max(), "; check the data, or use wider buffers");
-        if (trained != nullptr) ignore_untrained(writer, own, slot, *trained, part);
     }
+    if (has_sequences) writer.mark_sample_offset();
     return writer.finish();
 }
 
 template <class Sequences, class Into>
 auto collate_range(batch_view const* batch, std::span<bad_record const> left_out, Sequences& sequences, Into& into,
                    collate_options const& options) {
-    auto const given = static_cast<std::uint64_t>(std::ranges::size(sequences));
-    if (batch != nullptr && given + left_out.size() != batch->size())
-        fail<config_error>("collate: the batch has ", batch->size() - left_out.size(), " samples but there are ", given,
-                           " sequences; pass the batch's own, a function from a sample to its tokens, or in a loader "
-                           "its load_context");
+    entry_list const entries = entries_for(static_cast<std::uint64_t>(std::ranges::size(sequences)), batch, left_out);
     auto const sequence = [first = std::ranges::begin(sequences)](std::uint64_t k) -> decltype(auto) {
         return first[static_cast<std::ranges::range_difference_t<Sequences>>(k)];
     };
-    return collate_entries<std::ranges::contiguous_range<Sequences>>({given, batch, left_out}, sequence, into, options);
+    return collate_entries<std::ranges::contiguous_range<Sequences>>(entries, sequence, into, options);
 }
+
+/// In columns.hpp.
+template <class Int, class... Rules>
+struct column_collation;
 
 } // namespace detail
 
@@ -172,6 +191,13 @@ struct collate_tokens {
         token_batch<Int, batch_allocator<>> out(context.memory);
         collate(context, sequences, out, options);
         return out;
+    }
+
+    /// The same collation with further columns: `per_token`, `per_label`, `per_sequence` or `per_sample`. A sample may
+    /// then also be a struct with a member `tokens`.
+    template <class... Columns>
+    [[nodiscard]] auto with(Columns... columns) const {
+        return detail::column_collation<Int, Columns...>{options, {std::move(columns)...}};
     }
 };
 

@@ -113,6 +113,34 @@ cp_cut cut_of(Whole const& whole, cp_shard cp, cp_options const& options) {
             options.split, "cp_slice"};
 }
 
+/// Columns with a value for each slot are sliced, and the others are copied.
+template <class Whole, class Slice>
+void slice_columns(Whole const& whole, Slice& slice, cp_cut const& cut) {
+    slice.sample_offsets.assign(whole.sample_offsets.begin(), whole.sample_offsets.end());
+    slice.columns = whole.columns;
+    for (batch_column& column : slice.columns) {
+        if (!column.is_per_slot()) continue;
+        if (column.size != whole.shape.slots())
+            fail<config_error>("cp_slice: the column '", column.name, "' has ", column.size,
+                               " values but the shape has ", whole.shape.slots(),
+                               " slots; pass the batch as collate wrote it");
+        column.size = cut.size();
+    }
+    make_room_for_columns(slice);
+    for (std::size_t k = 0; k < whole.columns.size(); ++k) {
+        auto const from = bytes_of_column(whole, whole.columns[k]);
+        auto const to = bytes_of_column(slice, slice.columns[k]);
+        std::size_t const each = element_bytes(whole.columns[k].type);
+        auto const copy = [&](std::uint64_t in_whole, std::uint64_t in_slice, std::uint64_t size) {
+            std::copy_n(from.data() + in_whole * each, size * each, to.data() + in_slice * each);
+        };
+        if (whole.columns[k].is_per_slot())
+            cut.for_each(copy);
+        else
+            copy(0, 0, whole.columns[k].size);
+    }
+}
+
 template <class From, class To>
 concept copies_to =
     std::ranges::contiguous_range<From> && std::ranges::contiguous_range<To> && std::ranges::borrowed_range<To> &&
@@ -147,6 +175,7 @@ void cp_unslice(Slice const& slice, cp_bounds bounds, Whole&& whole, cp_shard cp
 
 /// Slices each array of a `token_batch` or a `token_view` into other `token_buffers` or another `token_batch`, and
 /// returns a `token_view` of that. The offsets and counts stay those of the whole, as attention kernels take them.
+/// Further columns and `sample_offsets` go along from one `token_batch` to another.
 template <class Whole, detail::token_destination Into>
     requires std::same_as<decltype(Whole::shape), token_shape>
 auto cp_slice(Whole const& whole, Into&& into, cp_shard cp, cp_options const& options = {}) {
@@ -174,6 +203,7 @@ auto cp_slice(Whole const& whole, Into&& into, cp_shard cp, cp_options const& op
     };
     detail::for_slot_arrays(slice_array, whole, slice);
     detail::for_offset_arrays(copy_array, whole, slice);
+    if constexpr (detail::owning_batch<Whole> && detail::owning_batch<Into>) detail::slice_columns(whole, into, cut);
     detail::keep_in(into, slice);
     return slice;
 }

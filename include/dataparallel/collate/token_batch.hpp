@@ -3,6 +3,7 @@
 // What collation writes, and where.
 
 #include <dataparallel/collate/batch_allocator.hpp>
+#include <dataparallel/collate/batch_column.hpp>
 #include <dataparallel/core/error.hpp>
 
 #include <concepts>
@@ -91,7 +92,9 @@ struct token_batch {
           segments(memory),
           mask(memory),
           offsets(memory),
-          padded_offsets(memory) {}
+          padded_offsets(memory),
+          sample_offsets(memory),
+          column_bytes(memory) {}
 
     array<Int> tokens;
     array<Int> labels;
@@ -101,14 +104,32 @@ struct token_batch {
     array<std::int32_t> offsets;
     array<std::int32_t> padded_offsets;
     token_shape shape;
+    /// Sample k has the sequences from `sample_offsets[k]` up to `sample_offsets[k + 1]`. It is empty unless the plan
+    /// was made with `sequence_lengths`.
+    array<std::int32_t> sample_offsets;
+    /// The further columns, whose values lie in `column_bytes`.
+    std::vector<batch_column> columns;
+    array<std::uint8_t> column_bytes;
+
+    /// The values of a further column. Throws `config_error` if none has that name and type.
+    template <array_element T>
+    std::span<T const> column(std::string_view name) const {
+        auto const bytes = detail::bytes_of_column(*this, detail::find_column(columns, name, element_type_of<T>));
+        return {reinterpret_cast<T const*>(bytes.data()), bytes.size() / sizeof(T)};
+    }
 
     void serialize(auto& archive) {
-        archive(tokens, labels, positions, segments, mask, offsets, padded_offsets, shape);
+        archive(tokens, labels, positions, segments, mask, offsets, padded_offsets, shape, sample_offsets, columns,
+                column_bytes);
     }
     friend bool operator==(token_batch const&, token_batch const&) = default;
 };
 
 namespace detail {
+
+/// A `token_batch`, rather than the caller's buffers.
+template <class T>
+concept owning_batch = requires(T& batch) { batch.column_bytes; };
 
 /// Calls `use(name, array...)` for each kind of array that has a value for each slot.
 template <class Use, class... Batches>
@@ -175,6 +196,9 @@ token_buffers<Int> room_in(token_batch<Int, Allocator>& batch, token_arrays want
         return std::span(array);
     };
     batch.shape = {};
+    batch.sample_offsets.clear();
+    batch.columns.clear();
+    batch.column_bytes.clear();
     return {sized(batch.tokens, true, slots),
             sized(batch.labels, wanted.labels, slots),
             sized(batch.positions, wanted.positions, slots),

@@ -103,6 +103,7 @@ inline column with_cached_tables(any_communicator const& comm, column lengths, b
                                  stored_bytes const* mapped) {
     std::uint64_t const values = run_together(comm, [&] {
         if (options.directory.empty()) fail<config_error>("cached_lengths: directory is empty; set it to a folder");
+        lengths.refuse_sequences("cached_lengths", "give them to the planner without a cache");
         options.directory = std::filesystem::absolute(options.directory);
         lengths = lengths.kept();
         std::uint64_t const content = mapped != nullptr     ? mapped->digest()

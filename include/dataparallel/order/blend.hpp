@@ -6,6 +6,7 @@
 #include <dataparallel/order/detail/blend_shares.hpp>
 #include <dataparallel/order/detail/weights.hpp>
 #include <dataparallel/order/order.hpp>
+#include <dataparallel/order/span_column.hpp>
 
 #include <algorithm>
 #include <concepts>
@@ -116,17 +117,42 @@ public:
     /// Joins a column for each source, indexed by its items, into one that is indexed as this order: its `lengths`.
     /// Containers are copied and other views are held.
     column join(std::vector<column> columns) const {
-        if (columns.size() != parts_->sources().size())
-            detail::fail<config_error>("blend: join was given ", columns.size(), " columns for ",
-                                       parts_->sources().size(), " sources; give one for each");
+        require_one_for_each_source(columns.size());
         for (column& values : columns) values = values.owned("a source's column");
-        return column::computed(items(), [self = *this, columns = std::move(columns)](index sample) {
+        column joined = column::computed(items(), [self = *this, columns](index sample) {
             auto const [number, item] = self.origin(sample);
             return columns[number].at(item, "a source's column");
         });
+        if (std::ranges::none_of(columns, [](column const& values) { return values.sequences() != nullptr; }))
+            return joined;
+        joined.set_sequences(detail::compute_spans(items(), "lengths",
+                                                   [self = *this, columns](index sample, detail::span_visitor visitor) {
+                                                       auto const [number, item] = self.origin(sample);
+                                                       if (auto const& sequences = columns[number].sequences())
+                                                           return sequences->visit(item, visitor);
+                                                       visitor(0, columns[number].at(item, "a source's column"));
+                                                   }));
+        return joined;
+    }
+
+    /// The same for the spans that `train_on` takes. Give `{}` for a source all of whose tokens carry a loss.
+    span_column join_spans(std::vector<span_column> columns) const {
+        require_one_for_each_source(columns.size());
+        return span_column::computed(
+            items(), [self = *this, columns = std::move(columns)](index sample, detail::span_visitor visitor) {
+                auto const [number, item] = self.origin(sample);
+                if (auto const& spans = columns[number].source()) return spans->visit(item, visitor);
+                visitor(0, detail::end_of_any_sample);
+            });
     }
 
 private:
+    void require_one_for_each_source(std::size_t columns) const {
+        if (columns != parts_->sources().size())
+            detail::fail<config_error>("blend: join was given ", columns, " columns for ", parts_->sources().size(),
+                                       " sources; give one for each");
+    }
+
     std::shared_ptr<detail::blend_order const> parts_;
     /// Which of the schedule's draws each position holds. Only lanes move them.
     order places_;

@@ -43,6 +43,7 @@ inline std::uint64_t highest_of(std::span<std::uint64_t const> values) {
     return highest;
 }
 
+class span_source;
 class table_store;
 
 /// `what` is the user's name for the values, for the error that a negative one throws.
@@ -208,6 +209,15 @@ public:
     std::shared_ptr<detail::table_store const> const& tables() const { return tables_; }
     void set_tables(std::shared_ptr<detail::table_store const> tables) { tables_ = std::move(tables); }
 
+    /// Null unless these are the lengths of samples that have several sequences.
+    std::shared_ptr<detail::span_source const> const& sequences() const { return sequences_; }
+    void set_sequences(std::shared_ptr<detail::span_source const> sequences) { sequences_ = std::move(sequences); }
+
+    /// For what cannot take such samples.
+    void refuse_sequences(std::string_view who, std::string_view remedy) const {
+        if (sequences_) detail::fail<config_error>(who, ": the lengths come from sequence_lengths; ", remedy);
+    }
+
     bool shares_values_with(column const& other) const { return source_ == other.source_; }
 
 private:
@@ -225,6 +235,7 @@ private:
 
     std::shared_ptr<detail::column_source const> source_;
     std::shared_ptr<detail::table_store const> tables_;
+    std::shared_ptr<detail::span_source const> sequences_;
     std::uint64_t size_ = 0;
 };
 

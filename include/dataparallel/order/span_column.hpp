@@ -144,6 +144,7 @@ std::shared_ptr<span_source const> spans_of_lists(Lists&& lists, char const* wha
 /// `std::span`, is held and not read until a sample is needed, so what it refers to must outlive the column.
 class span_column {
 public:
+    /// All tokens of any sample.
     span_column() = default;
 
     template <std::ranges::range Range>
@@ -174,9 +175,8 @@ public:
         return made;
     }
 
-    std::shared_ptr<detail::span_source const> source() const {
-        return source_ ? source_ : detail::compute_spans(0, name, [](index, detail::span_visitor) {});
-    }
+    /// Null if it has all tokens.
+    std::shared_ptr<detail::span_source const> const& source() const { return source_; }
 
 private:
     static constexpr char const* name = "the list of spans";

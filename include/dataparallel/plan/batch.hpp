@@ -63,6 +63,7 @@ inline plan plan_fixed(order const& given, std::optional<column> const& lengths,
     state.context.has_lengths = lengths.has_value();
     state.context.runs_of = samples.shared_source();
     state.context.run_lengths = kept;
+    state.context.sequences = kept.sequences();
     state.lanes = shape.lanes;
     state.buffer = shape.buffer;
     state.options_digest = size;

@@ -99,7 +99,7 @@ inline std::shared_ptr<batch_list const> bucket_window(order const& samples, col
         }
         cut_padded(shuffler.slots(), first, end, buckets >= classes.size(), rules, runs);
     });
-    return std::make_shared<slot_batches>(shuffler.finish(), runs, sorted.key);
+    return std::make_shared<slot_batches>(with_real_lengths(shuffler.finish(), lengths), runs, sorted.key);
 }
 
 } // namespace detail
@@ -112,7 +112,7 @@ inline auto bucket(column lengths, bucket_options const& given) {
         rules.groups = detail::kept_for(rules.groups, samples, options.window);
         column const kept = detail::kept_for(lengths, samples, options.window);
         std::uint64_t const buckets = detail::require_positive(options.buckets, "bucket: buckets");
-        detail::plan_state state = rules.new_plan(batch_layout::padded);
+        detail::plan_state state = rules.new_plan(batch_layout::padded, lengths);
         state.options_digest = detail::digest_of(state.options_digest, buckets);
         return detail::plan_by_window(
             samples, std::move(state), options, rules.who,

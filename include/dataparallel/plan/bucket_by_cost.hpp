@@ -183,6 +183,7 @@ inline auto bucket_by_cost(std::vector<column> lengths, padded_cost cost, bucket
         if (options.oversize != oversize::error && options.oversize != oversize::skip)
             detail::fail<config_error>("bucket_by_cost: a sample with several lengths cannot be truncated or split; "
                                        "set oversize to error or skip");
+        for (column const& values : lengths) values.refuse_sequences("bucket_by_cost", "use bucket or pack");
         std::vector<column> kept = lengths;
         for (column& values : kept) values = detail::kept_for(values, samples, options.window);
         bucket_by_cost_options own = options;

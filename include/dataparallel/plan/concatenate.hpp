@@ -3,6 +3,7 @@
 #include <dataparallel/order/detail/lanes.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/order/shuffle.hpp>
+#include <dataparallel/order/span_column.hpp>
 #include <dataparallel/order/tail.hpp>
 #include <dataparallel/plan/batch_view.hpp>
 #include <dataparallel/plan/detail/document_starts.hpp>
@@ -141,6 +142,20 @@ public:
         return column::computed(size(), [rows = rows_](index row) { return rows->tokens_in(row); });
     }
 
+    /// The rows' spans for `train_on`, from those of the documents.
+    span_column spans(span_column const& of_documents) const {
+        return span_column::computed(
+            size(), [rows = *this, trained = of_documents.source()](index row, detail::span_visitor visitor) {
+                std::uint64_t start = 0;
+                for (piece const& part : rows.pieces(row)) {
+                    detail::for_each_span_in(trained.get(), part, [&](std::uint64_t first, std::uint64_t end) {
+                        visitor(start + first - part.offset, start + end - part.offset);
+                    });
+                    start += part.length;
+                }
+            });
+    }
+
     /// Tokens at the end that no row holds.
     std::uint64_t dropped_tokens() const { return rows_->dropped_tokens(); }
 
@@ -155,6 +170,7 @@ inline auto concatenate(column lengths, concatenate_options const& options) {
     return detail::pipe_from_order([lengths = std::move(lengths), options](order const& given) {
         constexpr std::uint64_t max_documents = 0xffffffff;
         constexpr std::uint64_t max_passes = 4096;
+        lengths.refuse_sequences("concatenate", "rows would cut their samples apart, so use pack");
         detail::require_positive(options.length, "concatenate: length");
         detail::checked_add(options.length, options.overlap, "concatenate: length + overlap");
         if (options.tail == tail::pad)

@@ -24,13 +24,14 @@ inline count quadratic(batch_view const& batch) {
     if (!batch.has_lengths()) return batch.size();
     if (batch.layout() == batch_layout::padded) {
         std::uint64_t const tokens = batch.padded_tokens();
-        return detail::checked_multiply(tokens, tokens / batch.size(), what);
+        return detail::checked_multiply(tokens, tokens / batch.sequences(), what);
     }
     std::uint64_t total = 0;
-    for (piece const part : batch.pieces()) {
-        std::uint64_t const length = detail::round_up(part.length, batch.multiple_of());
-        total = detail::checked_add(total, detail::checked_multiply(length, length, what), what);
-    }
+    for (piece const part : batch.pieces())
+        detail::for_each_sequence(batch.context(), part, [&](piece const& sequence) {
+            std::uint64_t const length = detail::round_up(sequence.length, batch.multiple_of());
+            total = detail::checked_add(total, detail::checked_multiply(length, length, what), what);
+        });
     return total;
 }
 

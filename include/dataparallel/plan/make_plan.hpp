@@ -62,6 +62,7 @@ plan plan_listed(Batches& batches, column const* known, make_plan_options const&
     plan_state state;
     state.context.layout = options.layout;
     state.context.has_lengths = known != nullptr;
+    if (known != nullptr) state.context.sequences = known->sequences();
     state.options_digest = static_cast<std::uint64_t>(options.layout);
     state.set_steps(options.batches_per_step, options.tail, "make_plan");
     std::vector<std::uint64_t> lengths = known != nullptr ? samples : std::vector<std::uint64_t>(samples.size());

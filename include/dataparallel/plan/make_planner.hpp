@@ -67,7 +67,8 @@ inline void require_budget(batch_list const& batches, batch_context const& conte
 template <class BatchesOf>
 plan plan_with(order const& samples, std::optional<column> const& lengths, BatchesOf const& batches_of,
                make_planner_options const& options) {
-    plan_state const state = new_users_plan(lengths.has_value(), options);
+    plan_state state = new_users_plan(lengths.has_value(), options);
+    if (lengths) state.context.sequences = lengths->sequences();
     auto const planner = [=](order const& window) {
         returned_batches returned(window, lengths);
         for (auto&& batch : batches_of(window)) {

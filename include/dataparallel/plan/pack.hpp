@@ -81,7 +81,7 @@ inline std::shared_ptr<batch_list const> pack_window(order const& samples, colum
     piece_shuffler shuffler(std::move(sorted.queue), sorted.key);
     for (std::size_t kind = 0; kind < sorted.classes.size(); ++kind)
         shuffler.move(sorted.classes[kind].pieces, layout.slots_of(kind));
-    return std::make_shared<slot_batches>(shuffler.finish(), layout.runs(), sorted.key);
+    return std::make_shared<slot_batches>(with_real_lengths(shuffler.finish(), lengths), layout.runs(), sorted.key);
 }
 
 /// The fewest last positions of a window without which its tokens need one batch less, and all but fill the others.
@@ -111,8 +111,9 @@ inline auto pack(column lengths, pack_options const& given) {
         detail::length_rules rules("pack", options);
         rules.groups = detail::kept_for(rules.groups, samples, options.window);
         column const kept = detail::kept_for(lengths, samples, options.window);
+        detail::plan_state state = rules.new_plan(batch_layout::packed, lengths);
         return detail::plan_by_window(
-            samples, rules.new_plan(batch_layout::packed), options, rules.who,
+            samples, std::move(state), options, rules.who,
             [=](order const& window) { return detail::pack_window(window, kept, rules); }, true,
             detail::plan_tables(lengths, rules.groups),
             [&](order const& window) { return detail::positions_past_full_packs(window, kept, rules); });

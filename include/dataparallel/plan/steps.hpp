@@ -50,6 +50,7 @@ inline plan plan_steps(order const& samples, column const& lengths, steps_option
     state.context.has_lengths = true;
     state.context.runs_of = samples.shared_source();
     state.context.run_lengths = lengths;
+    state.context.sequences = lengths.sequences();
     state.index_limit = lengths.size();
     state.options_digest = state.step_tokens;
     state.set_steps(count(width), options.tail, "steps");

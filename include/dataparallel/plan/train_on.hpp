@@ -20,7 +20,8 @@ inline plan with_trained_spans(plan const& given, span_column const& spans, std:
     return adapt_plan(given, [source = spans.source(), size = spans.size()](plan const& input) {
         plan_state state = input.state();
         state.context.trained = source;
-        if (state.index_limit > size) // A sample without an entry throws now on every rank, rather than later on one.
+        // A sample without an entry throws now on every rank, rather than later on one.
+        if (source && state.index_limit > size)
             for_each_batch(input, [&](batch_view const& batch) {
                 for (index const sample : batch)
                     if (sample >= size) source->for_each(sample, [](std::uint64_t, std::uint64_t) {});

@@ -6,8 +6,11 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/util/accumulate.h>
 
+#include <map>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 namespace dataparallel {
@@ -22,9 +25,18 @@ struct token_tensors {
     at::Tensor offsets{}; ///< [sequences + 1], int32, like the next.
     at::Tensor padded_offsets{};
     token_shape shape{};
+    at::Tensor sample_offsets{}; ///< [samples + 1], int32. Undefined unless the plan has `sequence_lengths`.
+    /// The further columns by name: [rows, width] if they have a value for each slot, else [sequences] or [samples].
+    std::map<std::string, at::Tensor> columns{};
 };
 
 namespace detail {
+
+inline at::ScalarType scalar_type_of(element_type type) {
+    return with_element_type(type, []<class T>(T /*number*/) {
+        return c10::CppTypeToScalarType<std::conditional_t<std::is_same_v<T, float16>, at::Half, T>>::value;
+    });
+}
 
 /// Each tensor keeps `owner` alive, if there is one.
 template <class Batch>
@@ -47,6 +59,16 @@ token_tensors tensors_over(Batch& batch, std::shared_ptr<void> const& owner = nu
                     batch, result);
     for_offset_arrays([&](std::string_view name, auto& in, at::Tensor& out) { out = wrap(name, in, {offsets}); }, batch,
                       result);
+    if constexpr (owning_batch<Batch>) {
+        if (auto const entries = static_cast<std::int64_t>(batch.sample_offsets.size()); entries != 0)
+            result.sample_offsets = wrap("sample_offsets", batch.sample_offsets, {entries});
+        for (batch_column const& column : batch.columns) {
+            at::Tensor const flat = at::from_blob(
+                bytes_of_column(batch, column).data(), {static_cast<std::int64_t>(column.size)}, [owner](void*) {},
+                scalar_type_of(column.type));
+            result.columns[column.name] = column.is_per_slot() ? flat.view({rows, width}) : flat;
+        }
+    }
     return result;
 }
 

@@ -6,6 +6,7 @@
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/plan/divide.hpp>
 #include <dataparallel/plan/prompts.hpp>
+#include <dataparallel/plan/sequence_lengths.hpp>
 #include <dataparallel/plan/steps.hpp>
 
 #include <algorithm>
@@ -23,31 +24,50 @@ namespace dataparallel {
 
 /// What `divide_online` must know of the samples that a rank holds: an entry for each.
 struct online_columns {
+    /// They may come from `sequence_lengths`.
     column lengths{};
     /// As for `mask_prompts`. If it is empty, none of this rank's samples has a prompt.
     column prompts{};
+    /// As for `train_on`, in place of `prompts`.
+    span_column spans{};
 };
 
 namespace detail {
 
-/// The columns of one rank's samples, or of all. Those that are not given are empty.
+/// The columns of one rank's samples, or of all. Costs and amounts that are not given are empty.
 struct online_table {
-    std::vector<std::uint64_t> lengths;
-    std::vector<std::uint64_t> prompts;
+    /// Each sample's sequences; one, unless `has_sequences`.
+    std::vector<std::vector<std::uint64_t>> lengths;
+    bool has_sequences = false;
+    /// Each sample's trained spans, as their first token and their end. Empty if all tokens are trained on.
+    std::vector<std::vector<std::pair<std::uint64_t, std::uint64_t>>> spans;
     std::vector<std::uint64_t> costs;
     std::vector<std::vector<std::uint64_t>> amounts;
 
-    void serialize(auto& archive) { archive(lengths, prompts, costs, amounts); }
+    void serialize(auto& archive) { archive(lengths, has_sequences, spans, costs, amounts); }
 
     void append(online_table const& more) {
         auto const add = [](auto& to, auto const& from) { to.insert(to.end(), from.begin(), from.end()); };
+        if (!more.spans.empty()) train_on_the_rest();
+        add(spans, more.spans);
         add(lengths, more.lengths);
+        if (!spans.empty()) train_on_the_rest();
+        has_sequences = has_sequences || more.has_sequences;
         add(costs, more.costs);
-        if (!more.prompts.empty()) prompts.resize(lengths.size() - more.lengths.size());
-        add(prompts, more.prompts);
         amounts.resize(more.amounts.size());
         for (std::size_t budget = 0; budget < amounts.size(); ++budget) add(amounts[budget], more.amounts[budget]);
     }
+
+    column length_column() const {
+        if (has_sequences) return sequence_lengths(lengths);
+        std::vector<std::uint64_t> each;
+        each.reserve(lengths.size());
+        for (auto const& sample : lengths) each.push_back(sample.front());
+        return each;
+    }
+
+private:
+    void train_on_the_rest() { spans.resize(lengths.size(), {{0, end_of_any_sample}}); }
 };
 
 /// One step, made of the samples of all ranks in rank order, and divided by `divide`.
@@ -73,7 +93,11 @@ public:
             starts_.push_back(all.lengths.size());
         }
         if (auto const* const function = std::get_if<length_cost>(&options.sample_cost); function && *function) {
-            all.costs = costs_of(options, {}, all.lengths);
+            for (auto const& sample : all.lengths) {
+                std::uint64_t& cost = all.costs.emplace_back();
+                for (std::uint64_t const length : sample)
+                    cost = checked_add(cost, (*function)(length), "a sample's cost");
+            }
             check_agreement(comm, all.costs, "the costs that sample_cost gives in divide_online");
         }
         digest_ = digest_of(settings, digest_of_bytes(encode(starts_)), digest_of_bytes(encode(all)));
@@ -125,10 +149,13 @@ private:
     static online_table own_table(std::uint64_t held, online_columns const& columns, divide_options const& options) {
         division_rules const rules = rules_of(options, who);
         rules.check_step(held);
-        auto const read = [held](column const& values, std::string const& name) {
-            if (values.size() != held)
-                fail<config_error>(who, ": there are ", held, " samples but ", name, " has ", values.size(),
+        auto const require_each = [held](std::uint64_t entries, std::string const& name) {
+            if (entries != held)
+                fail<config_error>(who, ": there are ", held, " samples but ", name, " has ", entries,
                                    " entries; give one for each sample that this rank holds");
+        };
+        auto const read = [&](column const& values, std::string const& name) {
+            require_each(values.size(), name);
             std::vector<std::uint64_t> entries(held);
             values.fill(0, entries, name);
             return entries;
@@ -137,9 +164,23 @@ private:
             return static_cast<std::size_t>(std::ranges::max_element(values) - values.begin());
         };
         online_table table;
-        table.lengths = read(columns.lengths, "lengths");
-        if (held != 0) rules.least_cp(largest(table.lengths), table.lengths[largest(table.lengths)]);
-        if (columns.prompts.size() != 0) table.prompts = read(columns.prompts, "prompts");
+        std::vector<std::uint64_t> const lengths = read(columns.lengths, "lengths");
+        if (held != 0) rules.least_cp(largest(lengths), lengths[largest(lengths)]);
+        batch_context const own{.sequences = columns.lengths.sequences()};
+        table.has_sequences = own.sequences != nullptr;
+        table.lengths.resize(held);
+        for (index sample = 0; sample < held; ++sample)
+            for_each_sequence(own, {sample, 0, lengths[sample]},
+                              [&](piece const& sequence) { table.lengths[sample].push_back(sequence.length); });
+        if (columns.prompts.size() != 0 && columns.spans.source())
+            fail<config_error>(who, ": there are both prompts and spans; leave the prompts out of the spans instead");
+        span_column const spans =
+            columns.prompts.size() != 0 ? spans_after(read(columns.prompts, "prompts")) : columns.spans;
+        if (spans.source()) require_each(spans.size(), "spans");
+        table.spans.resize(spans.size());
+        for (index sample = 0; sample < spans.size(); ++sample)
+            spans.source()->for_each(
+                sample, [&](std::uint64_t first, std::uint64_t end) { table.spans[sample].emplace_back(first, end); });
         if (auto const* const costs = std::get_if<column>(&options.sample_cost))
             table.costs = read(*costs, "sample_cost");
         for (std::size_t budget = 0; budget < options.budgets.size(); ++budget) {
@@ -152,11 +193,12 @@ private:
 
     void divide_step(online_table all, divide_options options) {
         std::uint64_t const size = all.lengths.size();
-        plan whole = indices(size) | steps(std::move(all.lengths), {.samples = size});
-        if (!all.prompts.empty()) {
-            all.prompts.resize(size);
-            whole = whole | mask_prompts(std::move(all.prompts));
-        }
+        plan whole = indices(size) | steps(all.length_column(), {.samples = size});
+        if (!all.spans.empty())
+            whole = whole | train_on(span_column::computed(
+                                size, [spans = std::move(all.spans)](index sample, span_visitor visitor) {
+                                    for (auto const& [first, end] : spans[sample]) visitor(first, end);
+                                }));
         if (!all.costs.empty()) options.sample_cost = column(std::move(all.costs));
         for (std::size_t budget = 0; budget < options.budgets.size(); ++budget)
             options.budgets[budget].amounts = std::move(all.amounts[budget]);

@@ -61,6 +61,12 @@ public:
     /// The slot at which the next sequence starts.
     std::size_t next_slot() const { return at_; }
 
+    /// Call it before each sample of several sequences, and after the last.
+    void mark_sample_offset() {
+        if constexpr (owning_batch<Into>)
+            into_.sample_offsets.push_back(static_cast<std::int32_t>(out_.shape.sequences));
+    }
+
     /// Makes tokens [first, end) of the sequence that was written at `slot` no targets. `first` is at least 1.
     void ignore(std::span<Token const> tokens, std::size_t slot, std::size_t first, std::size_t end) {
         if (first >= end) return;

@@ -2,7 +2,7 @@
 
 // The forms in which a feed takes its source and its plans.
 
-#include <dataparallel/collate/collate.hpp>
+#include <dataparallel/collate/columns.hpp>
 #include <dataparallel/comm/any_communicator.hpp>
 #include <dataparallel/load/feed_options.hpp>
 #include <dataparallel/load/loader.hpp>
@@ -71,6 +71,11 @@ std::optional<collate_options> options_in(Collate const& /*collate*/) {
 
 template <class Int>
 std::optional<collate_options> options_in(collate_tokens<Int> const& collate) {
+    return collate.options;
+}
+
+template <class Int, class... Rules>
+std::optional<collate_options> options_in(column_collation<Int, Rules...> const& collate) {
     return collate.options;
 }
 

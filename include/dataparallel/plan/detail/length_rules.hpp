@@ -45,6 +45,9 @@ struct length_rules {
     std::uint64_t max_length;
     bool has_groups;
     column groups;
+    // Set by `new_plan`.
+    batch_layout layout = batch_layout::packed;
+    std::shared_ptr<span_source const> sequences{};
 
     template <class Options>
     length_rules(std::string_view planner, Options const& options)
@@ -65,8 +68,14 @@ struct length_rules {
                                ", which accepts no sample; widen the range");
     }
 
-    plan_state new_plan(batch_layout layout) const {
+    plan_state new_plan(batch_layout of_batches, column const& lengths) {
+        if (when_oversize != oversize::error && when_oversize != oversize::skip)
+            lengths.refuse_sequences(who, "their samples cannot be cut, so set oversize to error or skip, or shorten "
+                                          "the sequences beforehand");
+        layout = of_batches;
+        sequences = lengths.sequences();
         plan_state state;
+        state.context.sequences = sequences;
         state.context.layout = layout;
         state.context.has_lengths = true;
         state.context.multiple_of = multiple_of;
@@ -79,6 +88,20 @@ struct length_rules {
     }
 
     std::uint64_t longest_piece() const { return max_tokens - max_tokens % multiple_of; }
+
+    /// What a sample of several sequences takes of a budget by itself. It is planned as if that were its length.
+    std::uint64_t slots_of_sequences(index sample) const {
+        std::uint64_t slots = 0;
+        std::uint64_t widest = 0;
+        std::uint64_t rows = 0;
+        sequences->for_each(sample, [&](std::uint64_t first, std::uint64_t end) {
+            check_length_limit(sample, end, who);
+            slots += round_up(end - first, multiple_of);
+            widest = std::max(widest, round_up(end - first, multiple_of));
+            ++rows;
+        });
+        return layout == batch_layout::packed ? slots : checked_multiply(rows, widest, "a sample's slots");
+    }
 
     /// Lengths from `min_length` up to this are taken as they are.
     std::uint64_t longest_whole() const { return std::min({longest_piece(), max_length, max_sample_length}); }
@@ -106,6 +129,9 @@ struct length_rules {
             lost += {.truncated_samples = 1, .truncated_tokens = length - longest_piece()};
             return longest_piece();
         }
+        if (sequences)
+            fail<data_error>(who, ": the sequences of sample ", sample, " take ", length, " slots but at most ",
+                             longest_piece(), " fit a batch; raise max_tokens, or set oversize to skip");
         if (when_oversize != oversize::split)
             fail<data_error>(
                 who, ": sample ", sample, " has length ", length, " but at most ", longest_piece(),

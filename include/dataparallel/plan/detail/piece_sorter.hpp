@@ -52,6 +52,8 @@ private:
         : source_(source),
           lengths_(lengths),
           rules_(rules),
+          counts_rows_(rules.sequences && rules.layout == batch_layout::padded),
+          has_groups_(rules.has_groups || counts_rows_),
           table_(2 * source.size() + 4096),
           ascending_(is_permutation(source)) {
         if (!ascending_) copy_ = large_buffer(source.size() * sizeof(std::uint16_t));
@@ -84,6 +86,11 @@ private:
 
     /// `samples` is read only if the order is not a permutation.
     void read_lengths(index first, std::span<index> samples, std::span<std::uint64_t> lengths) const {
+        if (rules_.sequences) {
+            for (std::size_t k = 0; k < lengths.size(); ++k)
+                lengths[k] = rules_.slots_of_sequences(ascending_ ? first + k : samples[k]);
+            return;
+        }
         if (ascending_) return lengths_.fill(first, lengths, "lengths");
         if (source_.fill_lengths(first, lengths)) return;
         std::ranges::copy(samples, lengths.begin());
@@ -113,7 +120,7 @@ private:
 
     /// Counts a block, and returns true, if each length is taken as it is and has a place in the table's array.
     bool count_whole(std::span<std::uint64_t> lengths, std::uint64_t longest) {
-        bool whole = !rules_.has_groups && longest <= rules_.longest_whole();
+        bool whole = !has_groups_ && longest <= rules_.longest_whole();
         if (rules_.min_length != 0)
             for (std::uint64_t const length : lengths) whole = whole && length >= rules_.min_length;
         std::uint32_t* const counts = whole ? table_.array_through(longest) : nullptr;
@@ -131,6 +138,7 @@ private:
         std::uint64_t const full = rules_.longest_piece();
         for (std::size_t k = 0; k < samples.size(); ++k) {
             auto const kept = rules_.admit(samples[k], lengths[k], lost_);
+            if (!kept && rules_.sequences) lost_.skipped_tokens -= lengths[k] - lengths_.at(samples[k], "lengths");
             if (!kept) continue;
             std::uint64_t const full_pieces = *kept > full ? (*kept - 1) / full : 0; // Before the last piece.
             check_piece_limit(pieces_ += full_pieces + 1, rules_.who);
@@ -143,7 +151,7 @@ private:
     std::vector<length_class> list_classes() {
         std::vector<length_class> seen; // By real length.
         table_.for_each([&](std::uint64_t key, std::uint32_t pieces) {
-            seen.push_back({rules_.has_groups ? group_values_[key >> 32] : 0, key & max_sample_length, pieces});
+            seen.push_back({has_groups_ ? group_values_[key >> 32] : 0, key & max_sample_length, pieces});
         });
         std::ranges::sort(seen, [](length_class const& left, length_class const& right) {
             return left.group != right.group ? left.group < right.group : left.length > right.length;
@@ -213,7 +221,7 @@ private:
         read_groups(samples);
         for (std::size_t k = 0; k < samples.size(); ++k) {
             lengths_hash_ = add_to_hash(lengths_hash_, lengths[k]);
-            if (rules_.has_groups) lengths_hash_ = add_to_hash(lengths_hash_, block_groups_[k]);
+            if (has_groups_) lengths_hash_ = add_to_hash(lengths_hash_, block_groups_[k]);
             auto const kept = rules_.admit(samples[k], lengths[k], counted_before);
             if (!kept) continue;
             std::uint64_t offset = rules_.first_kept(lengths[k], *kept);
@@ -229,14 +237,19 @@ private:
     }
 
     void read_groups(std::span<index> samples) {
-        if (!rules_.has_groups) return;
+        if (!has_groups_) return;
         std::ranges::copy(samples, block_groups_.begin());
-        rules_.groups.gather({block_groups_.data(), samples.size()}, "groups");
+        if (rules_.has_groups) rules_.groups.gather({block_groups_.data(), samples.size()}, "groups");
+        for (std::size_t k = 0; counts_rows_ && k < samples.size(); ++k) {
+            std::uint64_t rows = 0;
+            rules_.sequences->for_each(samples[k], [&rows](std::uint64_t, std::uint64_t) { ++rows; });
+            block_groups_[k] = rules_.has_groups ? digest_of(block_groups_[k], rows) : rows;
+        }
     }
 
     /// A key is a real length, below the number of its group among the groups seen.
     std::uint64_t group_key(std::uint64_t group) {
-        if (!rules_.has_groups) return 0;
+        if (!has_groups_) return 0;
         std::uint32_t& number = group_numbers_[group];
         if (number == 0) {
             group_values_.push_back(group);
@@ -246,12 +259,15 @@ private:
     }
 
     std::uint64_t key_of(std::size_t entry_of_block, std::uint64_t length) {
-        return rules_.has_groups ? group_key(block_groups_[entry_of_block]) | length : length;
+        return has_groups_ ? group_key(block_groups_[entry_of_block]) | length : length;
     }
 
     order_source const& source_;
     column const& lengths_;
     length_rules const& rules_;
+    /// Padded samples are grouped by their number of sequences, so that a batch takes its size times its widest.
+    bool counts_rows_;
+    bool has_groups_;
     key_table table_;
     bool ascending_;
     /// The length at each position, to fetch it only once; null where reading is ascending or one does not fit.
@@ -270,5 +286,13 @@ private:
     std::vector<std::uint64_t> group_values_;
     key_table group_numbers_{4096}; // From 1.
 };
+
+/// Samples of several sequences were sorted and batched by their slots. This gives them their lengths back.
+inline slot_store with_real_lengths(slot_store store, column const& lengths) {
+    pair_span const& slots = store.slots.pairs();
+    for (std::uint64_t k = 0; lengths.sequences() && k < store.slots.size(); ++k)
+        slots.set(k, slots[k].first, lengths.at(slots[k].first, "lengths"));
+    return store;
+}
 
 } // namespace dataparallel::detail

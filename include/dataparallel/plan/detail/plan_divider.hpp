@@ -31,17 +31,27 @@ inline division_rules rules_of(divide_options const& options, std::string_view w
     return rules;
 }
 
-/// What `options.sample_cost` says of some samples, whose lengths are parallel to them.
+/// What `options.sample_cost` says of some samples, whose lengths are parallel to them. Where they have
+/// `sequences`, a function is summed over those.
 inline std::vector<std::uint64_t> costs_of(divide_options const& options, std::span<index const> samples,
-                                           std::span<std::uint64_t const> lengths) {
+                                           std::span<std::uint64_t const> lengths, span_source const* sequences) {
     if (auto const* const entries = std::get_if<column>(&options.sample_cost)) {
         std::vector<std::uint64_t> costs(samples.begin(), samples.end());
         entries->gather(costs, "sample_cost");
         return costs;
     }
     std::vector<std::uint64_t> costs(lengths.begin(), lengths.end());
-    if (auto const& function = std::get<length_cost>(options.sample_cost))
-        for (std::uint64_t& value : costs) value = function(value);
+    auto const& function = std::get<length_cost>(options.sample_cost);
+    for (std::size_t k = 0; function && k < costs.size(); ++k) {
+        if (sequences == nullptr) {
+            costs[k] = function(lengths[k]);
+            continue;
+        }
+        costs[k] = 0;
+        sequences->for_each(samples[k], [&](std::uint64_t first, std::uint64_t end) {
+            costs[k] = checked_add(costs[k], function(end - first), "a sample's cost");
+        });
+    }
     return costs;
 }
 
@@ -83,9 +93,10 @@ public:
         for (step_view const each : whole_) {
             step_pieces const pieces = pieces_of(each.number());
             std::vector<std::vector<std::uint64_t>> const amounts = amounts_of(pieces);
-            costs_of(options_, pieces.samples, pieces.lengths);
+            costs_of(options_, pieces.samples, pieces.lengths, sequences());
+            std::vector<std::uint64_t> const sizes = sizes_of(pieces);
             for (std::size_t kind = 0; kind < largest.size(); ++kind) {
-                std::vector<std::uint64_t> const& values = kind == 0 ? pieces.lengths : amounts[kind - 1];
+                std::vector<std::uint64_t> const& values = kind == 0 ? sizes : amounts[kind - 1];
                 auto const most = static_cast<std::size_t>(std::ranges::max_element(values) - values.begin());
                 if (values[most] > largest[kind].first) largest[kind] = {values[most], pieces.samples[most]};
             }
@@ -123,6 +134,9 @@ private:
                 "divide: the order has ", state.lanes, " lanes, and divide would have every rank read ",
                 "the blocks of all. Convert the data into a mapped token store and shuffle it freely, ",
                 "or deal the plan and even out the loaded samples with the online division, divide_online");
+        if (state.context.sequences && rules_.layout == batch_layout::padded)
+            fail<config_error>("divide: samples of several sequences cannot be padded here; use the packed layout, ",
+                               "or bucket and deal");
         if (state.has_groups)
             fail<config_error>("divide: the plan keeps groups apart, and divide would mix them; use deal, or plan ",
                                "without groups");
@@ -142,7 +156,8 @@ private:
     bool whole_table_fits() const {
         batch_context const& context = whole_.state().context;
         std::uint64_t const size = context.run_lengths.size();
-        if (!context.runs_of || context.runs_of->size() < size || shortest_column() < size) return false;
+        if (!context.runs_of || context.sequences || context.runs_of->size() < size || shortest_column() < size)
+            return false;
         auto const highest = [size](column const& values, std::string_view what) {
             std::uint64_t most = 0;
             for_each_block(size, [&](index first, std::span<index> block) {
@@ -169,6 +184,31 @@ private:
         return {state, extent.first_batch, extent.batches};
     }
 
+    span_source const* sequences() const { return whole_.state().context.sequences.get(); }
+
+    /// The lengths to divide by. Sequences are aligned as in the largest CP group, which leaves room in any.
+    std::vector<std::uint64_t> sizes_of(step_pieces const& pieces) const {
+        std::vector<std::uint64_t> sizes = pieces.lengths;
+        for (std::size_t k = 0; sequences() != nullptr && k < sizes.size(); ++k) {
+            check_length_limit(pieces.samples[k], sizes[k], rules_.who);
+            sizes[k] = 0;
+            for_each_sequence(whole_.state().context, pieces.at(k), [&](piece const& sequence) {
+                sizes[k] += round_up(sequence.length, rules_.multiple_on(rules_.largest_cp()));
+            });
+        }
+        return sizes;
+    }
+
+    /// How much of a piece a filler repeats, given the `room` that it has. It cuts within the first sequence.
+    std::uint64_t filler_length(piece const& part, std::uint64_t size, std::uint64_t room) const {
+        if (room >= size) return part.length;
+        std::uint64_t first = 0;
+        for_each_sequence(whole_.state().context, part, [&](piece const& sequence) {
+            if (first == 0) first = sequence.length;
+        });
+        return std::min(first, room);
+    }
+
     std::vector<std::vector<std::uint64_t>> amounts_of(step_pieces const& pieces) const {
         std::vector<std::vector<std::uint64_t>> amounts(options_.budgets.size(), pieces.samples);
         for (std::size_t budget = 0; budget < amounts.size(); ++budget)
@@ -178,25 +218,28 @@ private:
 
     std::shared_ptr<divided_step const> divide_step(std::uint64_t number) const {
         step_pieces pieces = pieces_of(number);
-        std::vector<std::uint64_t> const costs = costs_of(options_, pieces.samples, pieces.lengths);
+        std::vector<std::uint64_t> const costs = costs_of(options_, pieces.samples, pieces.lengths, sequences());
+        std::vector<std::uint64_t> const sizes = sizes_of(pieces);
         std::vector<std::vector<std::uint64_t>> const amounts = amounts_of(pieces);
         auto made = std::make_shared<divided_step>();
-        made->parts = divide_samples({pieces.lengths, costs, {amounts.begin(), amounts.end()}, pieces.samples}, rules_);
+        made->parts = divide_samples({sizes, costs, {amounts.begin(), amounts.end()}, pieces.samples}, rules_);
         division const& parts = made->parts;
+        std::uint32_t const filler = parts.places.back();
+        std::uint64_t const repeated = filler_length(pieces.at(filler), sizes[filler], parts.filler_length);
 
         made->pieces = pair_array(parts.places.size(),
                                   slot_shape(highest_of(pieces.samples), highest_of(pieces.lengths), "divide"));
         for (std::size_t k = 0; k < parts.places.size(); ++k) {
             std::uint32_t const place = parts.places[k];
             bool const is_filler = k + 1 == parts.places.size();
-            made->pieces.pairs().set(k, pieces.samples[place], is_filler ? parts.filler_length : pieces.lengths[place]);
+            made->pieces.pairs().set(k, pieces.samples[place], is_filler ? repeated : pieces.lengths[place]);
             if (!pieces.offsets.empty()) made->offsets.push_back(pieces.offsets[place]);
         }
         for (std::size_t k = 0; k < parts.batches.size(); ++k)
             if (!parts.batches[k].is_filler && k / parts.slots % parts.batches[k].cp == 0)
                 made->job_batches.push_back(k);
 
-        bool const cuts_filler = parts.filler_length < pieces.lengths[parts.places.back()];
+        bool const cuts_filler = repeated < pieces.lengths[filler];
         batch_context context = whole_.state().context;
         context.layout = rules_.layout;
         context.runs_of = nullptr;

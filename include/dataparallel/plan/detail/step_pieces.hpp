@@ -36,6 +36,8 @@ public:
         }
     }
 
+    piece at(std::size_t place) const { return {samples[place], offsets.empty() ? 0 : offsets[place], lengths[place]}; }
+
     /// What `batch_view::position` says of the piece at `place`.
     index position(plan_state const& state, std::size_t place) const {
         if (ends_.empty()) return state.list->locate(first_batch_).first + place;
