@@ -3,12 +3,15 @@
 #include "feed_job.hpp"
 
 #include <dataparallel/comm/local_ranks.hpp>
+#include <dataparallel/comm/single_communicator.hpp>
 #include <dataparallel/plan/bucket.hpp>
 #include <dataparallel/plan/sequence_lengths.hpp>
 #include <dataparallel/plan/steps.hpp>
 #include <dataparallel/plan/train_on.hpp>
 
+#include <array>
 #include <cmath>
+#include <map>
 
 namespace fine_tuning {
 namespace {
@@ -102,6 +105,25 @@ void check_steps(dp::any_communicator& comm, dp::mesh const& mesh, Feed& batches
     require(steps == plan.size(), "all steps come");
 }
 
+/// Three records of the tokens 1 to 8, of which the second is bad.
+struct torn_texts {
+    struct block {
+        dp::index first;
+
+        std::span<int const> operator[](std::size_t k) const {
+            static constexpr std::array tokens{1, 2, 3, 4, 5, 6, 7, 8};
+            if (first + k == 1) throw dp::data_error("it is torn");
+            return tokens;
+        }
+    };
+
+    static std::uint64_t size() { return 3; }
+    static dp::record_origin origin(dp::index record) { return {"texts", record}; }
+    static std::uint64_t bytes(dp::record_run run) { return 32 * run.size; }
+    static dp::record_run unit(dp::index record) { return {record, 1}; }
+    static block read(dp::record_run run) { return {run.first}; }
+};
+
 } // namespace
 
 TEST_CASE("DPO through a feed has the loss of one process", "[feed][fork]") {
@@ -190,6 +212,30 @@ TEST_CASE("GRPO through a feed has the loss of one process", "[feed][fork]") {
         check_steps(comm, mesh, batches, plan, loss_of, mean_loss);
         require(largest_cp == 2, "some batch is sliced");
     }));
+}
+
+TEST_CASE("a feed counts the targets of spans in pieces, without those of a bad record", "[feed]") {
+    torn_texts const records;
+    auto const plan_of = [](std::uint64_t) {
+        return dp::indices(3) |
+               dp::pack(std::vector{8, 8, 8},
+                        {.max_tokens = 4, .batches_per_step = 3, .oversize = dp::oversize::keep_end}) |
+               dp::train_on(std::vector<std::vector<dp::token_span>>{{{0, 2}, {6, 2}}, {{0, 8}}, {{7, 1}}});
+    };
+    dp::feed_options const options{.loader = {.max_bad_records = 1, .read_pieces = true}};
+    dp::single_communicator comm;
+    dp::mesh const mesh({}, comm);
+    auto const number = [](std::span<int const> /*piece*/, dp::index sample) { return sample; };
+    std::map<std::vector<dp::index>, std::vector<std::int64_t>> labels;
+    for (auto const& batch : dp::feed(comm, mesh, plan_of, records,
+                                      dp::collate_tokens<>().with(dp::per_sample("number", number)), options)) {
+        auto const numbers = batch.data.column<dp::index>("number");
+        labels[{numbers.begin(), numbers.end()}].assign(batch.data.labels.begin(), batch.data.labels.end());
+        CHECK(batch.step.targets == 3);
+    }
+    CHECK(labels == decltype(labels){{{}, {}}, {{0}, {-100, 7, 8, -100}}, {{2}, {-100, -100, 8, -100}}});
+    auto const how_many = [](std::span<std::span<int const>> pieces) { return pieces.size(); };
+    CHECK(dp::feed(comm, mesh, plan_of, records, how_many, options).next().value().step.targets == 3);
 }
 
 } // namespace fine_tuning

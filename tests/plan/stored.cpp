@@ -50,3 +50,16 @@ TEST_CASE("saving replaces a file whole, under readers too, or leaves nothing") 
     CHECK(dp::open_plan(folder / "plan").empty());
     CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 1);
 }
+
+TEST_CASE("a stored plan keeps the ends of samples, and refuses spans and sequences") {
+    scratch_folder const folder;
+    dp::plan const ends = pack_all({8}, {.max_tokens = 3, .oversize = dp::oversize::keep_end});
+    dp::save_plan(ends, folder / "plan");
+    auto const answer = dp::train_on(std::vector<std::vector<dp::token_span>>{{{1, 6}}});
+    dp::plan const opened = dp::open_plan(folder / "plan") | answer;
+    CHECK(opened[0][0].pieces()[0] == dp::piece{0, 5, 3});
+    CHECK(opened[0].targets() == 1);
+    CHECK_THROWS_WITH(dp::save_plan(ends | answer, folder / "plan"), says("apply them to what open_plan returns"));
+    dp::plan const pair = dp::indices(1) | dp::batch(dp::sequence_lengths(std::vector<std::vector<int>>{{5, 7}}), {});
+    CHECK_THROWS_WITH(dp::save_plan(pair, folder / "plan"), says("make the plan again from its sequence_lengths"));
+}

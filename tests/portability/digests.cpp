@@ -121,6 +121,15 @@ void check_plans() {
            order | dp::pack(lengths, {.max_tokens = 100, .oversize = dp::oversize::split, .groups = groups}));
     expect("pack in windows", 0xbafab0f0d9f2d73f,
            order | dp::pack(lengths, {.max_tokens = 256, .oversize = dp::oversize::truncate, .window = 700}));
+    expect("pack of ends", 0x156fe3dd214b91c0,
+           order | dp::pack(lengths, {.max_tokens = 256, .oversize = dp::oversize::keep_end}));
+    std::vector<std::vector<std::uint64_t>> lists;
+    for (std::uint64_t sample = 0; sample < lengths.size(); ++sample)
+        lists.emplace_back(1 + sample % 3, lengths[sample]);
+    expect("pack of sequences", 0x3115e8670d74d9fe,
+           order | dp::pack(dp::sequence_lengths(lists), {.max_tokens = 2048, .multiple_of = 8}));
+    expect("bucket of sequences", 0x4fa5b85dddeba6a4,
+           order | dp::bucket(dp::sequence_lengths(lists), {.max_tokens = 2048, .multiple_of = 8, .groups = groups}));
     expect("balance", 0x3399d979bcdc14ca, packed | dp::ramp({.every = 4}) | dp::balance({.window = 16}));
     expect("make_plan", 0x71668cd6c24ca9c9, dp::make_plan(std::vector<std::vector<int>>{{4, 1}, {0}}, lengths, {}));
     auto const rest = dp::resume(dp::make_checkpoint(packed, {.step = 90}));

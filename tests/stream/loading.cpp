@@ -1,7 +1,7 @@
 #include "forked.hpp"
 #include "sources.hpp"
 
-#include <dataparallel/collate/collate.hpp>
+#include <dataparallel/collate/columns.hpp>
 #include <dataparallel/comm/local_ranks.hpp>
 #include <dataparallel/load/stream_loader.hpp>
 
@@ -250,4 +250,23 @@ TEST_CASE("four processes load packed tokens and stop, and three go on with the 
     options.resume = dp::parse_stream_checkpoint(read_file(folder / "checkpoint"));
     CHECK(options.resume->step == 13);
     CHECK(run("cut", 3, dp::no_limit, options) == whole);
+}
+
+TEST_CASE("a stream can keep the end of a long record, and of its column") {
+    using tokens = std::vector<int>;
+    dp::stream_source<tokens> const source{.open = [](std::uint64_t) {
+        return [left = 1]() mutable -> std::optional<tokens> {
+            if (left-- == 0) return std::nullopt;
+            return tokens{1, 2, 3, 4, 5, 6, 7, 8};
+        };
+    }};
+    dp::single_communicator comm;
+    dp::stream_loader batches(
+        dp::stream(comm, source, &tokens::size, dp::pack_options{.max_tokens = 4, .oversize = dp::oversize::keep_end},
+                   {}),
+        [](tokens record) { return record; }, dp::collate_tokens<>().with(dp::per_label("next", std::identity())));
+    auto const batch = batches.next().value();
+    CHECK(std::ranges::equal(batch.data.tokens, tokens{5, 6, 7, 8}));
+    CHECK(std::ranges::equal(batch.data.column<int>("next"), tokens{6, 7, 8, 0}));
+    CHECK_FALSE(batches.next());
 }

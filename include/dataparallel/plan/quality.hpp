@@ -40,6 +40,11 @@ struct plan_quality {
     /// Each source's share of the samples, and of the tokens.
     std::vector<double> source_samples{};
     std::vector<double> source_tokens{};
+
+    friend void serialize(auto& archive, std::same_as<plan_quality> auto& all) {
+        archive(all.fewest_samples, all.most_samples, all.samples_spread, all.loss_by_length, all.copies_in_batch,
+                all.returning_batches, all.source_samples, all.source_tokens);
+    }
 };
 
 namespace detail {

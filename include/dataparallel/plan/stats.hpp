@@ -45,6 +45,13 @@ struct plan_stats {
 
     /// Set if the options ask for it.
     std::optional<plan_quality> quality{};
+
+    friend void serialize(auto& archive, std::same_as<plan_stats> auto& all) {
+        archive(all.steps, all.batches, all.samples, all.tokens, all.padded_tokens, all.targets,
+                all.samples_without_targets, all.fill, all.padding, all.filler_batches, all.idle, all.dropped_samples,
+                all.dropped_tokens, all.skipped_samples, all.skipped_tokens, all.skipped_steps, all.truncated_samples,
+                all.truncated_tokens, all.split_samples, all.quality);
+    }
 };
 
 struct stats_options {

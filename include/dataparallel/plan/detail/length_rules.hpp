@@ -133,9 +133,8 @@ struct length_rules {
             fail<data_error>(who, ": the sequences of sample ", sample, " take ", length, " slots but at most ",
                              longest_piece(), " fit a batch; raise max_tokens, or set oversize to skip");
         if (when_oversize != oversize::split)
-            fail<data_error>(
-                who, ": sample ", sample, " has length ", length, " but at most ", longest_piece(),
-                " fit a batch; raise max_tokens, or set oversize to skip, truncate or split, or to keep_end");
+            fail<data_error>(who, ": sample ", sample, " has length ", length, " but at most ", longest_piece(),
+                             " fit a batch; raise max_tokens, or set oversize to skip, truncate or split");
         ++lost.split_samples;
         return length;
     }
