@@ -421,6 +421,18 @@ TEST_CASE("a loader divides steps in place of dealing them") {
     }
 }
 
+TEST_CASE("large buffers of the default memory lie apart, and outlive their loader") {
+    auto const fill = [](std::span<dp::index> samples, dp::load_context const& context) {
+        return std::pmr::string(200'000 + samples[0] * 77'777, static_cast<char>('a' + samples[0]), context.memory);
+    };
+    std::vector<std::pmr::string> kept;
+    for (auto& batch : dp::loader(in_sequence(24, 1), numbers{24}, std::identity(), fill))
+        if (batch.batch[0] % 3 != 0) kept.push_back(std::move(batch.data));
+    REQUIRE(kept.size() == 16);
+    for (std::size_t k = 0; k < kept.size(); ++k)
+        CHECK(kept[k].find_first_not_of(static_cast<char>('a' + 1 + k + k / 2)) == std::string::npos);
+}
+
 TEST_CASE("the default memory hands out an earlier batch's buffer as it was left") {
     constexpr std::size_t size = std::size_t{40} << 20; // The heap would take fresh pages, which are zero.
     auto const mark = [](std::span<dp::index> samples, dp::load_context const& context) {

@@ -6,6 +6,7 @@
 
 #include <dataparallel/load/blended_records.hpp>
 #include <dataparallel/load/loader.hpp>
+#include <dataparallel/load/predict_reads.hpp>
 #include <dataparallel/load/row_records.hpp>
 #include <dataparallel/plan/stored.hpp>
 #include <dataparallel/testing/check_read_once.hpp>
@@ -41,12 +42,17 @@ void append_tokens(dp::piece part, index_list& tokens) {
     for (std::uint64_t k = 0; k < part.length; ++k) tokens.push_back(part.sample * 100 + part.offset + k);
 }
 
+struct read_counts {
+    std::atomic<std::uint64_t> reads = 0;
+    std::atomic<std::uint64_t> records = 0;
+};
+
 /// Documents that are stored singly, or in blocks that can only be read whole. Copies count their reads together.
 struct documents {
     dp::index first = 0;
     std::uint64_t records = 0;
     std::uint64_t unit_size = 1;
-    std::shared_ptr<std::atomic<std::uint64_t>> records_read;
+    std::shared_ptr<read_counts> counts;
 
     std::uint64_t size() const { return records; }
     static dp::record_origin origin(dp::index record) { return {"documents", record}; }
@@ -56,7 +62,8 @@ struct documents {
         return {start, std::min(unit_size, records - start)};
     }
     std::vector<index_list> read(dp::record_run run) const {
-        if (run.size != 0) *records_read += unit(run.end() - 1).end() - unit(run.first).first;
+        ++counts->reads;
+        if (run.size != 0) counts->records += unit(run.end() - 1).end() - unit(run.first).first;
         std::vector<index_list> found(run.size);
         for (dp::index k = 0; k < run.size; ++k)
             append_tokens({first + run.first + k, 0, length_of(first + run.first + k)}, found[k]);
@@ -64,25 +71,37 @@ struct documents {
     }
 };
 
+/// The tokens of each sample of each batch.
+using loaded_tokens = std::vector<std::vector<index_list>>;
+
+/// Hides the type of a source.
+struct any_loader {
+    any_loader() = default;
+
+    template <class Source>
+    explicit any_loader(Source const& source)
+        : load([source](dp::plan const& plan, dp::loader_options const& options) {
+              auto const copy = [](auto const& tokens) { return index_list(tokens.begin(), tokens.end()); };
+              loaded_tokens batches;
+              dp::loader loader([plan](std::uint64_t) { return plan; }, source, copy, dp::collect, options);
+              for (auto& batch : loader) batches.emplace_back(batch.data.begin(), batch.data.end());
+              return batches;
+          }),
+          predict([source](dp::plan const& plan, dp::loader_options const& options) {
+              return dp::predict_reads(plan, source, options);
+          }) {}
+
+    std::function<loaded_tokens(dp::plan const&, dp::loader_options const&)> load;
+    std::function<dp::read_prediction(dp::plan const&, dp::loader_options const&)> predict;
+};
+
 /// An order, and what its indices stand for.
 struct data_set {
     dp::order samples;
     /// The pieces of documents behind each index.
     std::vector<std::vector<dp::piece>> contents;
-    /// The tokens of each sample of each batch that a loader delivers.
-    std::function<std::vector<std::vector<index_list>>(dp::plan const&, dp::loader_options const&)> load;
+    any_loader source;
 };
-
-template <class Source>
-auto loader_of(Source const& source) {
-    return [source](dp::plan const& plan, dp::loader_options const& options) {
-        auto const copy = [](auto const& tokens) { return index_list(tokens.begin(), tokens.end()); };
-        std::vector<std::vector<index_list>> batches;
-        dp::loader loader([plan](std::uint64_t) { return plan; }, source, copy, dp::collect, options);
-        for (auto& batch : loader) batches.emplace_back(batch.data.begin(), batch.data.end());
-        return batches;
-    };
-}
 
 std::vector<index_list> pairs_of(dp::order const& window) {
     std::vector<index_list> batches((window.size() + 1) / 2);
@@ -107,7 +126,7 @@ public:
     bool has_lanes = false;
     bool reads_once = true;
     std::uint64_t shared_blocks = 1;
-    std::shared_ptr<std::atomic<std::uint64_t>> records_read = std::make_shared<std::atomic<std::uint64_t>>(0);
+    std::shared_ptr<read_counts> counts = std::make_shared<read_counts>();
     std::uint64_t unit_size = 1;
 
     std::uint64_t lanes() const { return lanes_; }
@@ -186,26 +205,26 @@ private:
         std::vector<dp::row_records<documents>> rows;
         for (std::uint64_t source = 0; source < (blends ? 2U : 1U); ++source) {
             documents const& own =
-                stored.emplace_back(documents{source * source_stride, 300 + below(400), unit_size, records_read});
+                stored.emplace_back(documents{source * source_stride, 300 + below(400), unit_size, counts});
             data_set& set = sets.emplace_back(data_set{ordered(kind, own.size()), {}, {}});
             index_list sizes;
             for (dp::index k = 0; k < own.size(); ++k) sizes.push_back(length_of(own.first + k));
             if (!cuts_rows) {
                 for (dp::index k = 0; k < own.size(); ++k) set.contents.push_back({{own.first + k, 0, sizes[k]}});
-                set.load = loader_of(own);
+                set.source = any_loader(own);
                 continue;
             }
             dp::token_rows const cut = set.samples | dp::concatenate(sizes, {.length = 20, .passes = passes});
             for (dp::index row = 0; row < cut.size(); ++row)
                 for (dp::piece& part : set.contents.emplace_back(cut.pieces(row))) part.sample += own.first;
             set.samples = cut;
-            set.load = loader_of(rows.emplace_back(cut, own));
+            set.source = any_loader(rows.emplace_back(cut, own));
         }
         data = sets[0];
         if (!blends) return;
         dp::blend_view const mixed = blended(sets);
-        data.load = loader_of(dp::blended_records(mixed, stored));
-        if (cuts_rows) data.load = loader_of(dp::blended_records(mixed, rows));
+        data.source = any_loader(dp::blended_records(mixed, stored));
+        if (cuts_rows) data.source = any_loader(dp::blended_records(mixed, rows));
     }
 
     dp::blend_view blended(std::vector<data_set> const& sets) {
@@ -292,17 +311,21 @@ void check_schedule(dp::plan const& plan, std::set<dp::index> const& early) {
     CHECK(std::ranges::is_partitioned(samples, [&](dp::index sample) { return early.contains(sample); }));
 }
 
-/// Loads the plan from a checkpoint on, on every rank. With lanes the ranks must read about what they deliver.
+/// Loads the plan from a checkpoint on, on every rank. The source must be asked for just what was predicted, and
+/// with lanes for about what the ranks deliver.
 void check_loading(pipeline& drawn, dp::plan const& plan, dp::checkpoint const& at) {
     std::uint64_t const ranks = drawn.has_lanes ? drawn.lanes() : 1 + drawn.below(3);
     std::set<dp::index> blocks;
     std::uint64_t filler_pieces = 0;
+    dp::loader_options options{.ranks = ranks, .resume = at, .divide = drawn.divide};
+    bool const has_little_room = drawn.below(2) == 0;
+    if (has_little_room) options.max_bytes_ahead = 2000 + drawn.below(20'000);
     for (std::uint64_t rank = 0; rank < ranks; ++rank) {
         dp::divide_options rule = drawn.divide.value_or(dp::divide_options());
         rule.rank = rank;
         rule.ranks = ranks;
         dp::plan const rest = plan | dp::resume(at);
-        std::vector<std::vector<index_list>> expected;
+        loaded_tokens expected;
         for (dp::step_view const step : drawn.divide ? rest | dp::divide(rule) : rest | dp::deal({rank, ranks})) {
             for (dp::batch_view const batch : step) {
                 expected.emplace_back();
@@ -316,13 +339,16 @@ void check_loading(pipeline& drawn, dp::plan const& plan, dp::checkpoint const& 
                 }
             }
         }
-        dp::loader_options const options{
-            .rank = rank, .ranks = ranks, .resume = at, .workers = drawn.below(3), .divide = drawn.divide};
-        REQUIRE((drawn.data.load(plan, options) == expected));
+        options.rank = rank;
+        options.workers = drawn.below(3);
+        REQUIRE((drawn.data.source.load(plan, options) == expected));
     }
-    if (!drawn.has_lanes || !drawn.reads_once || drawn.unit_size == 1) return;
+    dp::read_prediction const predicted = drawn.data.source.predict(plan | dp::resume(at), options);
+    CHECK(predicted.reads == drawn.counts->reads);
+    CHECK(predicted.bytes == documents::bytes({0, drawn.counts->records}));
+    if (!drawn.has_lanes || !drawn.reads_once || (has_little_room && plan.state().buffer == 0)) return;
     std::uint64_t const shared = drawn.shared_blocks * (ranks - 1);
-    CHECK(drawn.records_read->load() <= (blocks.size() * 21 / 20 + shared + filler_pieces) * block);
+    CHECK(drawn.counts->records <= (blocks.size() * 21 / 20 + shared + filler_pieces) * block);
 }
 
 TEST_CASE("random pipelines keep every law, or are refused with the remedy") {

@@ -2,11 +2,14 @@
 
 // The heap returns large buffers to the system, which then faults each page in again, zeroed. This keeps them.
 
+#include <dataparallel/os/huge_pages.hpp>
+
 #include <array>
 #include <atomic>
 #include <bit>
 #include <cstddef>
 #include <memory_resource>
+#include <mutex>
 #include <new>
 #include <utility>
 
@@ -37,11 +40,14 @@ public:
 
 private:
     static constexpr std::size_t least_bytes = 4096;
+    static constexpr std::size_t least_bytes_in_huge_pages = std::size_t{256} << 10;
     static constexpr std::size_t most_kept_bytes = std::size_t{512} << 20;
     static constexpr std::align_val_t alignment{64};
 
-    struct free_buffer {
-        free_buffer* next;
+    /// Lies before each buffer.
+    struct alignas(static_cast<std::size_t>(alignment)) header {
+        std::size_t cut_bytes = 0; // 0 if it is from the heap.
+        header* next = nullptr;    // While it is kept.
     };
 
     /// There are eight sizes between powers of two.
@@ -65,26 +71,42 @@ private:
     void* do_allocate(std::size_t bytes, std::size_t aligned_to) override {
         if (!is_recycled(bytes, aligned_to)) return std::pmr::new_delete_resource()->allocate(bytes, aligned_to);
         size_class const size(bytes);
-        free_buffer* found = nullptr;
+        header* found = nullptr;
         if (try_lock()) {
             found = kept_[size.number];
             if (found != nullptr) kept_[size.number] = found->next, kept_bytes_ -= size.bytes;
             unlock();
         }
-        return found != nullptr ? found : ::operator new(size.bytes, alignment);
+        return (found != nullptr ? found : make(sizeof(header) + size.bytes)) + 1;
+    }
+
+    /// Huge pages are slow to get, and so pay only while buffers are used again.
+    header* make(std::size_t bytes) {
+        if (bytes >= least_bytes_in_huge_pages && users_ != 0)
+            if (std::unique_lock const lock(pages_lock_, std::try_to_lock); lock)
+                return new (pages_.cut(bytes)) header{bytes};
+        return new (::operator new(bytes, alignment)) header;
+    }
+
+    static void destroy(header* buffer) {
+        if (buffer->cut_bytes != 0)
+            huge_page_cutter::free(buffer, buffer->cut_bytes);
+        else
+            ::operator delete(buffer, alignment);
     }
 
     void do_deallocate(void* buffer, std::size_t bytes, std::size_t aligned_to) override {
         if (!is_recycled(bytes, aligned_to))
             return std::pmr::new_delete_resource()->deallocate(buffer, bytes, aligned_to);
         size_class const size(bytes);
+        header* const freed = static_cast<header*>(buffer) - 1;
         bool keeps = false;
         if (try_lock()) {
             keeps = users_ != 0 && kept_bytes_ + size.bytes <= most_kept_bytes;
-            if (keeps) kept_[size.number] = new (buffer) free_buffer{kept_[size.number]}, kept_bytes_ += size.bytes;
+            if (keeps) freed->next = std::exchange(kept_[size.number], freed), kept_bytes_ += size.bytes;
             unlock();
         }
-        if (!keeps) ::operator delete(buffer, alignment);
+        if (!keeps) destroy(freed);
     }
 
     bool do_is_equal(std::pmr::memory_resource const& other) const noexcept override { return this == &other; }
@@ -94,8 +116,9 @@ private:
         auto const lists = std::exchange(kept_, {});
         kept_bytes_ = 0;
         unlock();
-        for (free_buffer* buffer : lists)
-            while (buffer != nullptr) ::operator delete(std::exchange(buffer, buffer->next), alignment);
+        for (header* buffer : lists)
+            while (buffer != nullptr) destroy(std::exchange(buffer, buffer->next));
+        if (std::unique_lock const lock(pages_lock_, std::try_to_lock); lock) pages_.free_rest();
     }
 
     bool try_lock() {
@@ -107,8 +130,10 @@ private:
 
     std::atomic<std::size_t> users_ = 0;
     std::atomic<bool> is_locked_ = false;
-    std::array<free_buffer*, 8 * std::bit_width(most_kept_bytes)> kept_{};
+    std::array<header*, 8 * std::bit_width(most_kept_bytes)> kept_{};
     std::size_t kept_bytes_ = 0;
+    std::mutex pages_lock_; // It is only ever tried.
+    huge_page_cutter pages_;
 };
 
 } // namespace dataparallel::detail::os

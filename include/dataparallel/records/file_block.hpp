@@ -65,17 +65,18 @@ public:
                 if (auto const bytes = read(piece, range.offset, range.size, alignment)) cut(piece, *bytes);
             });
         std::vector<request> requests;
-        auto const request_later = [&](file_piece const& piece, byte_range range) {
+        auto const request_later = [&](file_piece piece, byte_range range) {
             requests.push_back({{range.offset}, piece, range.size});
         };
         if (table_.is_mapped()) {
             // A file shares its entry with few others, and is looked up again only if one of them came between.
             std::vector<viewed_file> viewed(std::bit_ceil(std::min(table_.files().size(), 4 * runs_.size())));
-            for_pieces_of_runs([&, mask = viewed.size() - 1](file_piece const& piece) {
+            for_pieces_of_runs([&, entries = viewed.data(),
+                                mask = viewed.size() - 1](file_piece const piece) __attribute__((always_inline)) {
                 byte_range const range = locate(piece);
-                viewed_file& entry = viewed[piece.file & mask];
+                viewed_file& entry = entries[piece.file & mask];
                 if (entry.file != piece.file) [[unlikely]]
-                    entry = {piece.file, view_of(file_of(piece))};
+                    entry = {piece.file, view_of(table_.files()[piece.file])};
                 if (range.offset < entry.bytes.size() && range.size <= entry.bytes.size() - range.offset &&
                     (range.offset & (alignment - 1)) == 0) [[likely]]
                     cut(piece, std::span<std::byte const>(entry.bytes.data() + range.offset, range.size));
@@ -156,7 +157,11 @@ private:
     void for_pieces_of_runs(Visit visit) const {
         std::size_t file = 0;
         record_run of_file;
-        for (std::uint64_t place = 0; record_run const run : runs_)
+        for (std::uint64_t place = 0; record_run const run : runs_) {
+            if (run.size == 1 && run.first - of_file.first < of_file.size) [[likely]] {
+                visit(file_piece{file, run.first - of_file.first, 1, place++});
+                continue;
+            }
             for (index at = run.first; at < run.end();) {
                 if (at - of_file.first >= of_file.size) of_file = table_.records_of(file = table_.file_of(at));
                 auto const records = std::min(run.end(), of_file.end()) - at;
@@ -164,6 +169,7 @@ private:
                 at += records;
                 place += records;
             }
+        }
     }
 
     void fetch_by_file(std::span<request> requests, std::size_t alignment) {

@@ -70,6 +70,9 @@ public:
             if (rows_.size() < elements) rows_.resize(elements);
             rows_used_ = 0;
         }
+        bool const is_whole = job.parts.empty();
+        all_are_shared_ = is_whole && job.own_needs == 0;
+        all_in_one_block_ = false;
         if (job.own_needs == 0) return;
         if (in_parts_) {
             own_parts_.clear();
@@ -80,6 +83,7 @@ public:
             }
         } else {
             runs_.find(job, *erased_, *options_);
+            all_in_one_block_ = is_whole && runs_.is_one_to_one();
         }
     }
 
@@ -100,7 +104,23 @@ public:
     }
 
     /// The record of the batch's sample at `place`. It throws for a bad one.
-    record_t<Source> operator[](std::size_t place) {
+    [[gnu::always_inline]] record_t<Source> operator[](std::size_t place) {
+        if constexpr (!form::joins_parts) {
+            if (all_are_shared_) return shared_record(place);
+            if constexpr (reads_runs<stored>) // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `read` has set it
+                if (all_in_one_block_) return (*runs_block_)[place];
+        }
+        return find(place);
+    }
+
+    void clear() {
+        blocks_.clear();
+        runs_block_.reset();
+        parts_.reset();
+    }
+
+private:
+    record_t<Source> find(std::size_t place) {
         if constexpr (form::joins_parts) {
             auto const row = join(place == 0 ? 0 : job_->need_ends[place - 1], job_->need_ends[place]);
             return options_->read_pieces && job_->batch.cuts_samples() ? cut_record(row, job_->batch.pieces()[place])
@@ -112,13 +132,6 @@ public:
         }
     }
 
-    void clear() {
-        blocks_.clear();
-        runs_block_.reset();
-        parts_.reset();
-    }
-
-private:
     template <class Read>
     static void log_scattered(call_log* log, std::span<Read const> reads, index Read::* first) {
         if (log == nullptr) return;
@@ -149,14 +162,18 @@ private:
         }
     }
 
+    [[gnu::always_inline]] record_t<stored> shared_record(std::size_t need) const {
+        record_read const& shared = *job_->read_of[need];
+        return (*static_cast<block_t<stored> const*>(shared.block.get()))[job_->records[need] - shared.run.first];
+    }
+
     /// It is the need's part if that was read alone, and else the whole record.
     record_t<stored> record_of(std::size_t need) const {
-        index const record = job_->records[need];
         if (!job_->is_own(need)) {
-            record_read const& shared = *job_->read_of[need];
             if constexpr (reads_parts<stored>)
-                if (shared.part) return (*static_cast<parts_type const*>(shared.block.get()))[0];
-            return (*static_cast<block_t<stored> const*>(shared.block.get()))[record - shared.run.first];
+                if (record_read const& shared = *job_->read_of[need]; shared.part)
+                    return (*static_cast<parts_type const*>(shared.block.get()))[0];
+            return shared_record(need);
         }
         // NOLINTBEGIN(bugprone-unchecked-optional-access): `read` has set the one that is used
         if constexpr (reads_parts<stored>)
@@ -164,7 +181,7 @@ private:
         if constexpr (reads_runs<stored>)
             if (runs_.is_one_to_one()) return (*runs_block_)[need];
         std::size_t const run = runs_.run_of(need);
-        std::size_t const place = record - runs_.runs()[run].first;
+        std::size_t const place = job_->records[need] - runs_.runs()[run].first;
         if constexpr (reads_runs<stored>)
             return (*runs_block_)[entries_[run] + place];
         else
@@ -200,6 +217,9 @@ private:
     loader_options const* options_;
     load_job const* job_ = nullptr;
     bool in_parts_ = false;
+    // The two common ways in which whole records lie, which need no search.
+    bool all_are_shared_ = false;
+    bool all_in_one_block_ = false;
 
     own_runs runs_;
     std::vector<piece> own_parts_;

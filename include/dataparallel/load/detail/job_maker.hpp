@@ -5,6 +5,8 @@
 #include <dataparallel/load/detail/running_calls.hpp>
 #include <dataparallel/load/loader_options.hpp>
 
+#include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -16,6 +18,26 @@ namespace dataparallel::detail {
 
 inline bool has_threads(loader_options const& options) {
     return options.workers != 0 && options.max_batches_ahead != 0;
+}
+
+/// Checks the options on threads and the timeout.
+inline loader_options with_threads_checked(loader_options options) {
+    constexpr std::uint64_t max_threads = 1024;
+    require_positive(options.read_threads, "loader: read_threads");
+    if (options.workers > max_threads || options.read_threads > max_threads)
+        fail<config_error>("loader: workers is ", options.workers, " and read_threads is ", options.read_threads,
+                           "; the limit of each is ", max_threads);
+    if (options.memory == nullptr) fail<config_error>("loader: memory is null; leave it unset for the heap");
+    if (options.timeout) {
+        if (options.timeout->count() <= 0)
+            fail<config_error>("loader: timeout is ", options.timeout->count(), " ms; it must be positive");
+        if (!has_threads(options))
+            fail<config_error>("loader: a timeout needs threads, but workers is ", options.workers,
+                               " and max_batches_ahead is ", options.max_batches_ahead, "; set both to 1 or more");
+        // A longer one would overflow the clock.
+        options.timeout = std::min<std::chrono::milliseconds>(*options.timeout, std::chrono::years(100));
+    }
+    return options;
 }
 
 /// A read that runs before the jobs that need it. The prefetcher's lock guards `done`, which guards the rest.

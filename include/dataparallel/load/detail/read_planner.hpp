@@ -213,10 +213,10 @@ private:
     /// Whether the jobs ahead may still draw on the shuffle buffers of the first. Those are seen whole, whatever the
     /// limits, unless their records prove to lie apart. Twice their size allows for windows, pieces and uneven lanes.
     bool is_within_buffers() const {
-        std::uint64_t const buffer = std::min(epoch_->steps.whole().state().buffer, run_finder::max_wait);
-        std::uint64_t const samples = std::min(2 * buffer * lanes_in(*ahead_.front().job), run_finder::max_wait);
-        return samples_ahead_ < samples && needs_ahead_ < run_finder::max_wait &&
-               (!runs_ || runs_->room() < 2 * run_finder::max_needs + 4 * std::max(samples, needs_ahead_));
+        std::uint64_t const buffer = std::min(epoch_->steps.whole().state().buffer, wanted_records::max_wait);
+        std::uint64_t const samples = std::min(2 * buffer * lanes_in(*ahead_.front().job), wanted_records::max_wait);
+        return samples_ahead_ < samples && needs_ahead_ < wanted_records::max_wait &&
+               (!runs_ || runs_->room() < 2 * wanted_records::max_needs + 4 * std::max(samples, needs_ahead_));
     }
 
     /// Of n needs that are drawn from a pool of p records, about n^2 / p come next to an earlier one. So few of them
@@ -224,8 +224,8 @@ private:
     /// ever fill.
     bool may_look_further() const {
         if (is_within_buffers()) return true;
-        if (bytes_ahead_ >= options_->max_bytes_ahead || needs_ahead_ >= run_finder::max_needs ||
-            ahead_.size() >= max_jobs || (runs_ && runs_->room() >= 2 * run_finder::max_needs))
+        if (bytes_ahead_ >= options_->max_bytes_ahead || needs_ahead_ >= wanted_records::max_needs ||
+            ahead_.size() >= max_jobs || (runs_ && runs_->room() >= 2 * wanted_records::max_needs))
             return false;
         auto const needs = static_cast<double>(needs_ahead_);
         double const room =
@@ -234,7 +234,7 @@ private:
         auto const jobs_left =
             static_cast<double>(epoch_->steps.size() - step_number_) * static_cast<double>(step_.size());
         double const needs_left = needs * (jobs + jobs_left) / jobs;
-        double const largest_pool = std::min({room, needs_left, static_cast<double>(run_finder::max_needs)});
+        double const largest_pool = std::min({room, needs_left, static_cast<double>(wanted_records::max_needs)});
         return needs * needs <= 1.5 * largest_pool * static_cast<double>(near_ahead_ + 12);
     }
 
