@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,6 +19,9 @@ namespace dataparallel {
 struct file_records_options {
     count max_record_bytes = detail::default_max_record_bytes; ///< A larger file is a bad record, and is not read.
     bool detect_changes = true;                                ///< Checks a file's size and time once for each block.
+    /// Asks the storage for a file's size when it reads the file, and takes the listed size as an estimate. It is for a
+    /// storage that learns sizes by decoding: list the source of that, and nothing is decoded before it is needed.
+    bool late_sizes = false;
 };
 
 struct class_records_options {
@@ -27,6 +31,7 @@ struct class_records_options {
     std::vector<std::string> classes = {};
     count max_record_bytes = detail::default_max_record_bytes;
     bool detect_changes = true;
+    bool late_sizes = false; ///< As in `file_records_options`.
 };
 
 struct labelled_file {
@@ -59,8 +64,9 @@ public:
 protected:
     sample_files(std::string const& who, any_storage from, std::vector<file_info> listed,
                  file_records_options const& options)
-        : file_table(who, std::move(from), std::move(listed), {options.detect_changes}),
+        : file_table(who, from, std::move(listed), {options.detect_changes}),
           limit_(require_positive(options.max_record_bytes, who + ": max_record_bytes")) {
+        if (options.late_sizes) asked_for_sizes_ = std::move(from);
         set_counts([](std::size_t) { return std::uint64_t{1}; });
         auto const to_read = [this](std::size_t file) { return files()[file].size > limit_ ? 0 : files()[file].size; };
         offsets_ = std::make_shared<std::vector<std::uint64_t>>(running_sums(size(), to_read, "the size of the files"));
@@ -72,16 +78,45 @@ protected:
         view_block<View> block(*this, run);
         for (std::size_t k = 0; k < run.size; ++k) {
             auto const file = run.first + k;
-            if (auto const whole = files()[file].size; whole > limit_)
-                block.reject(k, over_limit(whole, limit_));
-            else if (auto const content = block.read({file, 0, 1, k}, 0, whole))
+            file_piece const piece{file, 0, 1, k};
+            if (auto const content = asked_for_sizes_ ? read_late(block, piece) : read_listed(block, piece))
                 block.set(k, view_of(*content, file));
         }
         return block;
     }
 
 private:
+    using content_if_good = std::optional<std::span<std::byte const>>;
+
+    bool is_within_limit(file_block& block, file_piece const& piece, std::uint64_t whole) const {
+        if (whole > limit_) block.reject(piece, over_limit(whole, limit_));
+        return whole <= limit_;
+    }
+
+    content_if_good read_listed(file_block& block, file_piece const& piece) const {
+        auto const whole = files()[piece.file].size;
+        return is_within_limit(block, piece, whole) ? block.read(piece, 0, whole) : std::nullopt;
+    }
+
+    /// A file that is gone, or that the storage's decoder refuses with a `data_error`, is a bad record.
+    content_if_good read_late(file_block& block, file_piece const& piece) const {
+        try {
+            file_info file = files()[piece.file];
+            file.size = asked_for_sizes_->stat(file.name).size;
+            if (!is_within_limit(block, piece, file.size)) return std::nullopt;
+            auto const content = block.allocate(file.size);
+            read_bytes(file, 0, content);
+            return content;
+        } catch (missing_file_error const& failure) {
+            block.reject(piece, failure.what());
+        } catch (data_error const& failure) {
+            block.reject(piece, failure.what());
+        }
+        return std::nullopt;
+    }
+
     std::uint64_t limit_;
+    std::optional<any_storage> asked_for_sizes_;
     std::shared_ptr<std::vector<std::uint64_t> const> offsets_; // Of the files within the limit, as if joined.
 };
 
@@ -115,7 +150,7 @@ class class_records : public detail::sample_files {
 public:
     class_records(any_storage from, std::vector<file_info> listed, class_records_options const& options)
         : sample_files("class_records", std::move(from), std::move(listed),
-                       {options.max_record_bytes, options.detect_changes}),
+                       {options.max_record_bytes, options.detect_changes, options.late_sizes}),
           labelling_(std::make_shared<labelling const>(labelling{options.classes, find_labels(options)})) {}
 
     std::vector<std::string> const& classes() const { return labelling_->classes; }
