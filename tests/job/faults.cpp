@@ -84,7 +84,10 @@ private:
                                                               .rank = rank,
                                                               .ranks = ranks,
                                                               .timeout = trainer::comm_timeout});
-            dp::run_together(comm, [&] { trainer::train(comm, folder_, faults); });
+            // The moment is random, so every kind of fault meets every way of caching.
+            auto const placement =
+                planned_.moment % 2 == 0 ? dp::peer_placement::home : dp::peer_placement::first_reader;
+            dp::run_together(comm, [&] { trainer::train(comm, folder_, faults, placement, planned_.moment % 4 >= 2); });
         } catch (trainer::child_done const&) { // NOLINT(bugprone-empty-catch): it has done its work by unwinding
         } catch (std::exception const& problem) {
             auto& text = shared_->errors[static_cast<std::size_t>(rank)];

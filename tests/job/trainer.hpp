@@ -113,7 +113,8 @@ struct child_done {};
     throw child_done();
 }
 
-inline void train(dp::any_communicator& comm, std::filesystem::path const& folder, injector const& faults) {
+inline void train(dp::any_communicator& comm, std::filesystem::path const& folder, injector const& faults,
+                  dp::peer_placement placement, bool in_chunks) {
     dp::mesh const mesh({.tp = tp}, comm);
     auto const replicas = dp::subgroup(comm, mesh, dp::axis::dp);
     dp::sharing_group peers(comm, mesh);
@@ -128,7 +129,10 @@ inline void train(dp::any_communicator& comm, std::filesystem::path const& folde
                           {.directory = folder / ("node" + std::to_string(comm.rank() % 3)),
                            .capacity = 2 * records_in_file * record_words * sizeof(std::uint64_t),
                            .timeout = peer_timeout,
-                           .busy_timeout = peer_timeout});
+                           .busy_timeout = peer_timeout,
+                           .placement = placement,
+                           .keep_remote = in_chunks,
+                           .chunk_bytes = (in_chunks ? 4 : records_in_file) * record_words * sizeof(std::uint64_t)});
     dp::fixed_records const records(cached, dp::list_files(source),
                                     {.record_bytes = record_words * sizeof(std::uint64_t)});
 

@@ -16,8 +16,8 @@ TEST_CASE("a rank that finishes early serves until all have finished") {
         cache.close();
         cache.close();
         if (comm.rank() == 1) CHECK_THROWS_WITH(cache.stat("0"), says("closed"));
-        return cache.stats();
-    });
+        return dp::all_gather(comm, cache.stats());
+    })[0];
     CHECK(stats[1].peer.objects > 0);
     CHECK(stats[1].lost_nodes == 0);
     CHECK(stats[0].cached.objects + stats[1].cached.objects == data.files);
@@ -26,8 +26,9 @@ TEST_CASE("a rank that finishes early serves until all have finished") {
 
 TEST_CASE("closing reports a rank that has left") {
     cluster job;
+    job.way = each_keeping(1);
     auto const outcomes = dp::testing::try_ranks({.ranks = 2}, [&](dp::any_communicator& comm) {
-        dp::peer_cache cache(comm, job.source, {.directory = job.directory(comm.rank()), .capacity = 1});
+        dp::peer_cache cache(comm, job.source, job.options_for(comm.rank(), {.capacity = 1}));
         if (comm.rank() == 0) cache.close();
     });
     CHECK_THAT(outcomes[0].message, says("rank 1"));

@@ -77,6 +77,21 @@ struct data_set {
     std::uint64_t bytes() const { return files * size; }
 };
 
+/// Where a job keeps its files, and in what pieces.
+struct keeping {
+    dp::peer_placement placement = dp::peer_placement::home;
+    std::uint64_t chunk_bytes = 0; ///< 0 leaves the default, under which the tests' files are whole.
+
+    bool follows_readers() const { return placement == dp::peer_placement::first_reader; }
+};
+
+/// Runs the test under both placements, with whole files and with chunks. A slow one gets each of the four once.
+inline keeping each_keeping(std::uint64_t chunk_bytes, bool is_slow = false) {
+    int const number = GENERATE_COPY(take(is_slow ? 2 : 4, values({0, 3, 1, 2})));
+    return {number % 2 == 0 ? dp::peer_placement::home : dp::peer_placement::first_reader,
+            number < 2 ? 0 : chunk_bytes};
+}
+
 /// The ranks of a job in one process. They start together, and then a test calls them from its own thread.
 struct cluster {
     /// Rank r uses the directory `layout[r]`. Starting again is a new job.
@@ -88,11 +103,20 @@ struct cluster {
     void start_on(Source const& from, std::vector<int> const& layout, dp::peer_cache_options const& options) {
         ranks.clear();
         ranks = dp::testing::run_ranks(layout.size(), [&](dp::any_communicator& comm) {
-            auto mine = options;
-            mine.directory = directory(layout[static_cast<std::size_t>(comm.rank())]);
+            auto const mine = options_for(layout[static_cast<std::size_t>(comm.rank())], options);
             return std::make_shared<dp::peer_cache>(comm, from, mine);
         });
     }
+
+    dp::peer_cache_options options_for(int node, dp::peer_cache_options options) const {
+        options.directory = directory(node);
+        options.placement = way.placement;
+        if (way.chunk_bytes != 0) options.chunk_bytes = way.chunk_bytes;
+        return options;
+    }
+
+    /// Of a job whose first two ranks are a node.
+    dp::peer_cache& other_than_serving() const { return (*this)[1 - ranks[0]->serving_rank()]; }
 
     dp::peer_cache& operator[](std::integral auto rank) const { return *ranks[static_cast<std::size_t>(rank)]; }
 
@@ -126,6 +150,13 @@ struct cluster {
         return sum;
     }
 
+    std::uint64_t total(std::uint64_t dp::peer_cache_stats::* counter) const {
+        std::uint64_t sum = 0;
+        for (auto const& rank : ranks) sum += rank->stats().*counter;
+        return sum;
+    }
+
+    keeping way;
     scratch_folder scratch;
     dp::testing::memory_storage source;
     std::vector<std::shared_ptr<dp::peer_cache>> ranks;

@@ -68,17 +68,18 @@ TEST_CASE("a read or a decoder that never returns: close names the file on every
     bool const has_timeout = GENERATE(false, true);
     first_call_hangs const fault;
     cluster job;
+    if (in_decoder == has_timeout) job.way = {dp::peer_placement::first_reader, 1};
     std::vector<dp::testing::rank_outcome> outcomes;
     {
         auto source = in_decoder ? dp::testing::memory_storage() : fault.source();
-        for (int number = 0; number < 64; ++number) source.write("stuck" + std::to_string(number), "abc");
+        for (int number = 0; number < 64; ++number) source.write("stuck" + std::to_string(number), "abcde");
         std::atomic<bool> read_right = false;
         outcomes = dp::testing::try_ranks({.ranks = 3}, [&](dp::any_communicator& comm) {
-            dp::peer_cache_options options{
-                .directory = job.directory(comm.rank() / 2), .capacity = 9, .timeout = 4s, .busy_timeout = 500ms};
+            auto options = job.options_for(comm.rank() / 2, {.capacity = 9, .timeout = 4s, .busy_timeout = 500ms});
             if (in_decoder) fault.add_decoder(options);
             dp::peer_cache cache(comm, source, options);
-            if (comm.rank() == 0) read_right = read_part(cache, name_at_home(cache, 2, "stuck"), 0, 3) == "abc";
+            if (comm.rank() != cache.serving_rank())
+                read_right = read_part(cache, name_at_home(cache, 2, "stuck"), 0, 3) == "abc";
             dp::barrier(comm);
             has_timeout ? cache.close(2s) : cache.close();
         });
@@ -92,7 +93,7 @@ TEST_CASE("a read or a decoder that never returns: close names the file on every
     CHECK_FALSE(fault.is_let_go());
     fault.release();
     CHECK(eventually([&] { return fault.is_let_go(); }));
-    CHECK(job.object_files(1).empty());
+    CHECK(job.object_files(0).size() + job.object_files(1).size() == 0);
 }
 
 TEST_CASE("unwinding ends although a worker never returns from the source") {

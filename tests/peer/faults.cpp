@@ -36,9 +36,11 @@ void flip_bit(std::filesystem::path const& path, std::size_t at) {
 TEST_CASE("a node that is killed or stopped in mid-epoch is waited for once") {
     int const signal = GENERATE(SIGKILL, SIGSTOP);
     cluster job;
+    job.way = each_keeping(400, signal == SIGSTOP);
     data_set const data{100, 2000};
     data.write_to(job.source);
-    two_processes const pair(job, {.capacity = data.bytes(), .timeout = 2s, .retry_after = 1h});
+    two_processes const pair(job, {.capacity = data.bytes(), .timeout = 1s, .retry_after = 1h}, child_role::own_node,
+                             [&](dp::peer_cache const& child) { data.wrong_reads(child, 70); });
     CHECK(data.wrong_reads(pair.cache()) + data.wrong_reads(pair.cache(), 50) == 0);
     pair.signal_child(signal);
     CHECK(data.wrong_reads(pair.cache()) == 0);
@@ -52,9 +54,11 @@ TEST_CASE("a node that is killed or stopped in mid-epoch is waited for once") {
 
 TEST_CASE("a node that resumes is used again") {
     cluster job;
+    job.way = each_keeping(20, true);
     data_set const data{40, 100};
     data.write_to(job.source);
-    two_processes const pair(job, {.capacity = data.bytes(), .timeout = 2s, .retry_after = 10ms});
+    two_processes const pair(job, {.capacity = data.bytes(), .timeout = 1s, .retry_after = 10ms}, child_role::own_node,
+                             [&](dp::peer_cache const& child) { data.wrong_reads(child); });
     pair.signal_child(SIGSTOP);
     CHECK(data.wrong_reads(pair.cache()) == 0);
     pair.signal_child(SIGCONT);
@@ -88,28 +92,31 @@ TEST_CASE("a hold that its lost home never heard of does not end another") {
 TEST_CASE("a node that waits for a slow source is not lost, unless it waits too long") {
     bool const patient = GENERATE(true, false);
     cluster job;
+    job.way = each_keeping(1, patient);
     std::atomic<int> reads = 0;
     job.source = dp::testing::memory_storage({.on_read = [&](auto&&...) {
         if (++reads > 1) return;
-        if (patient) return std::this_thread::sleep_for(3s);
+        if (patient) return std::this_thread::sleep_for(1500ms);
         eventually([&] { return reads > 1; });
     }});
-    job.start({0, 1}, {.capacity = 100, .timeout = 2s, .busy_timeout = patient ? 60'000ms : 300ms});
-    auto const name = name_at_home(job[0], 1);
-    job.source.write(name, "slow");
-    CHECK(read_part(job[0], name, 0, 4) == "slow");
-    CHECK(job[0].stats().lost_nodes == (patient ? 0 : 1));
+    job.start({0, 0}, {.capacity = 100, .timeout = 1s, .busy_timeout = patient ? 60'000ms : 300ms});
+    job.source.write("a", "slowly");
+    CHECK(read_part(job.other_than_serving(), "a", 0, 1) == "s");
+    CHECK(job.other_than_serving().stats().lost_nodes == (patient ? 0 : 1));
     CHECK(reads == (patient ? 1 : 2));
     job.ranks.clear();
 }
 
 TEST_CASE("a damaged file is noticed by every path, and fetched anew") {
     cluster job;
+    job.way = each_keeping(40'000);
     job.start({0, 0, 1});
     auto const name = name_at_home(job[0], job[0].serving_rank());
-    auto const content = noise(40'000, 3);
+    auto const content = noise(job.way.chunk_bytes == 0 ? 40'000 : 200'000, 3);
     job.source.write(name, content);
     read_whole(job[0], name);
+    auto const first_reads = job.source.stats().reads;
+    int const keeper = job.object_files(0).empty() ? 1 : 0;
     std::vector<std::function<void(std::filesystem::path const&)>> const harms{
         [](auto const& path) { flip_bit(path, 0); },
         [](auto const& path) { flip_bit(path, 39'999); },
@@ -126,15 +133,15 @@ TEST_CASE("a damaged file is noticed by every path, and fetched anew") {
     std::uint64_t harmed = 0;
     for (auto const& harm : harms) {
         for (auto const& rank : job.ranks) {
-            harm(job.object_files(0).at(0));
+            harm(job.object_files(keeper).at(0));
             CHECK((read_whole(*rank, name) == content));
             CHECK((read_whole(*rank, name) == content));
-            CHECK(job[job[0].serving_rank()].stats().damaged == ++harmed);
-            CHECK(job.source.stats().reads == harmed + 1);
+            CHECK(job.total(&dp::peer_cache_stats::damaged) == ++harmed);
+            CHECK(job.source.stats().reads == harmed + first_reads);
             CHECK(rank->stats().lost_nodes == 0);
         }
     }
-    std::filesystem::remove_all(job.directory(0));
+    std::filesystem::remove_all(job.directory(keeper));
     for (auto const& rank : job.ranks) CHECK((read_whole(*rank, name) == content));
 }
 
@@ -166,6 +173,7 @@ TEST_CASE("always_verify catches a disk that changes bytes and no time") {
 
 TEST_CASE("no damage between jobs is ever accepted") {
     cluster job;
+    job.way = each_keeping(1, true);
     job.source.write("a", "content");
     dp::peer_cache_options const options{.capacity = 100, .max_transfers = 1};
     job.start({0}, options);
@@ -182,6 +190,7 @@ TEST_CASE("no damage between jobs is ever accepted") {
 
 TEST_CASE("a damaged only copy is an error") {
     cluster job;
+    job.way = each_keeping(1);
     job.start({0, 1});
     auto const name = name_at_home(job[0], GENERATE(0, 1));
     job[1].publish(name, bytes_of("abc"));
@@ -191,6 +200,7 @@ TEST_CASE("a damaged only copy is an error") {
 
 TEST_CASE("a disk that refuses writes costs only the caching") {
     cluster job;
+    job.way = each_keeping(1000);
     data_set const data{40, 5000};
     data.write_to(job.source);
     job.start({0, 0, 1}, {.capacity = data.bytes(), .retry_after = 1ms});

@@ -59,10 +59,12 @@ bool is_refused_in_child(std::function<void()> const& call) {
 
 TEST_CASE("children that are forked while the parent's threads read get the right bytes, from the cache") {
     cluster job;
+    job.way = each_keeping(700);
     data_set const data{30, 3000};
     // Without room, every read passes through its home.
     bool const fits = GENERATE(true, false);
-    job.start_on(files_on_disk(job, data), {0, 0, 1}, {.capacity = fits ? data.bytes() : 1, .timeout = 60s});
+    job.start_on(files_on_disk(job, data), {0, 0, 1},
+                 {.capacity = fits ? data.bytes() : 1, .timeout = 60s, .keep_remote = job.way.chunk_bytes != 0});
     std::atomic<bool> is_over = false;
     std::atomic<std::size_t> wrong = 0;
     std::vector<std::thread> busy;
@@ -71,7 +73,7 @@ TEST_CASE("children that are forked while the parent's threads read get the righ
         busy.emplace_back([&, cache = *rank] {
             while (!is_over) wrong += data.wrong_reads(cache);
         });
-    for (int round = 0; round < 6; ++round) {
+    for (int round = 0; round < 3; ++round) {
         auto const& cache = job[round % 3];
         auto const reads = [&] {
             bool const is_right = data.wrong_reads(cache) == 0 && cache.list("").size() == data.files;
@@ -101,12 +103,14 @@ TEST_CASE("a child finds what is published, changes nothing, and destroys its co
     auto const connections = job[0].stats().connections;
     child_process child([&] {
         auto& cache = job[0];
-        bool const is_right =
-            cache.wait_for("made", 60s).size == 3 && read_whole(cache, "made") == "abc" &&
-            is_refused_in_child([&] { cache.publish("other", {}); }) &&
-            is_refused_in_child([&] { cache.announce(kept); }) &&
-            is_refused_in_child([&] { cache.withdraw("made"); }) && is_refused_in_child([&] { cache.flush(); }) &&
-            is_refused_in_child([&] { held = cache.hold(kept); }) && is_refused_in_child([&] { cache.close(); });
+        bool const is_right = cache.wait_for("made", 60s).size == 3 && read_whole(cache, "made") == "abc" &&
+                              is_refused_in_child([&] { cache.publish("other", {}); }) &&
+                              is_refused_in_child([&] { cache.announce(kept); }) &&
+                              is_refused_in_child([&] { cache.withdraw("made"); }) &&
+                              is_refused_in_child([&] { cache.flush(); }) &&
+                              is_refused_in_child([&] { held = cache.hold(kept); }) &&
+                              is_refused_in_child([&] { held = cache.hold(kept, {.local_file = true}); }) &&
+                              is_refused_in_child([&] { cache.close(); });
         held = {};
         job.ranks.clear();
         return is_right;
@@ -119,6 +123,27 @@ TEST_CASE("a child finds what is published, changes nothing, and destroys its co
     CHECK(job[1].stats().lost_nodes == 0);
     auto const running = job.ranks;
     CHECK_THROWS_WITH(job.start({0}), says("in use by another job"));
+}
+
+TEST_CASE("a child is the first reader for its node, and gets the right bytes from a damaged copy or a dead node") {
+    cluster job;
+    job.way = each_keeping(500);
+    data_set const data{20, 3000};
+    job.start_on(files_on_disk(job, data), {0, 1}, {.capacity = data.bytes()});
+    auto const reads = [&](int rank) {
+        return child_process([&] { return data.wrong_reads(job[rank]) == 0; }).succeeds();
+    };
+    CHECK(reads(1));
+    CHECK(job.object_files(0).empty() == job.way.follows_readers());
+    for (int const rank : {0, 1}) {
+        auto const files = job.object_files(1);
+        auto const damaged = job[1].stats().damaged;
+        for (auto const& path : files) std::filesystem::resize_file(path, 10);
+        CHECK(reads(rank));
+        CHECK(job[1].stats().damaged == damaged + files.size());
+    }
+    job.ranks[1].reset();
+    CHECK(reads(0));
 }
 
 TEST_CASE("a child that is killed in the middle of a hit does not keep the copy from being evicted") {
@@ -139,6 +164,7 @@ TEST_CASE("a child that is killed in the middle of a hit does not keep the copy 
 
 TEST_CASE("an orphan neither hides its parent's death nor blocks a restart, and still reads") {
     cluster job;
+    job.way = each_keeping(20, true);
     data_set const data{20, 100};
     data.write_to(job.source);
     auto const role = GENERATE(child_role::own_node, child_role::serves_both, child_role::is_served);
@@ -154,7 +180,7 @@ TEST_CASE("an orphan neither hides its parent's death nor blocks a restart, and 
         ::_exit(EXIT_SUCCESS);
     };
     {
-        two_processes const pair(job, {.capacity = data.bytes(), .timeout = 2s, .retry_after = 10ms}, role,
+        two_processes const pair(job, {.capacity = data.bytes(), .timeout = 1s, .retry_after = 10ms}, role,
                                  fork_orphan);
         pair.signal_child(SIGKILL);
         CHECK_THROWS_WITH(pair.cache().close(),

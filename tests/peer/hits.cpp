@@ -1,19 +1,15 @@
 #include "two_processes.hpp"
 
-namespace {
-
-dp::peer_cache const& other_than_serving(cluster const& job) { return job[1 - job[0].serving_rank()]; }
-
-} // namespace
-
 TEST_CASE("a rank's first read of a cached file needs nothing of the serving rank") {
+    int const signal = GENERATE(SIGSTOP, SIGKILL);
     cluster job;
+    job.way = each_keeping(4000, signal == SIGSTOP);
     data_set const data{50, 20'000};
     data.write_to(job.source);
     job.source.write("cold", "abc");
     two_processes const pair(job, {.capacity = 1 << 30, .timeout = 1s}, child_role::serves_both,
                              [&](dp::peer_cache const& child) { data.wrong_reads(child); });
-    pair.signal_child(GENERATE(SIGSTOP, SIGKILL));
+    pair.signal_child(signal);
     CHECK(data.wrong_reads(pair.cache()) == 0);
     CHECK(pair.cache().stat("7") == job.source.stat("7"));
     CHECK_THROWS_WITH(read_part(pair.cache(), "7", 1, data.size), says("has 20000 bytes"));
@@ -31,7 +27,7 @@ TEST_CASE("eviction sees the hits of a rank that does not serve") {
     data_set const data{4, 10};
     data.write_to(job.source);
     job.start({0, 0}, {.capacity = data.bytes()});
-    auto const& reader = other_than_serving(job);
+    auto const& reader = job.other_than_serving();
     CHECK(data.wrong_reads(reader) == 0);
     job.source.write("new", noise(data.size, 9));
     for (int round = 0; round < 10; ++round) {
@@ -49,12 +45,13 @@ TEST_CASE("eviction sees the hits of a rank that does not serve") {
 
 TEST_CASE("no rank hits a copy that was announced anew, or published over") {
     cluster job;
-    job.start({0, 0, 1});
+    job.way = each_keeping(1);
+    job.start({0, 0, 1, 2}, {.capacity = 100, .keep_remote = GENERATE(false, true)});
     auto const name = name_at_home(job[0], job[0].serving_rank());
     auto const all_read = [&](std::string const& content) {
-        for (int const rank : {0, 1, 2, 0, 1}) CHECK(read_whole(job[rank], name) == content);
+        for (int const rank : {3, 0, 1, 2, 0, 1, 3}) CHECK(read_whole(job[rank], name) == content);
     };
-    for (auto const* const content : {"one", "two"}) {
+    for (auto const* const content : {"first one", "later one", "tiny", "large again"}) {
         job.source.write(name, content);
         job[2].announce(name);
         all_read(content);
@@ -68,6 +65,7 @@ TEST_CASE("no rank hits a copy that was announced anew, or published over") {
 
 TEST_CASE("hits are right while copies are evicted and their slots reused") {
     cluster job;
+    job.way = each_keeping(600, true);
     data_set const data{12, 3000};
     data.write_to(job.source);
     job.start({0, 0, 0}, {.capacity = data.bytes() / 2});

@@ -30,18 +30,22 @@ void check_addresses(dp::any_communicator& comm, std::string const& own_address)
     CHECK_THROWS_WITH(open("10.77.0.1"), says("cannot listen on 10.77.0.1"));
 }
 
-void check_cut_off_node(dp::any_communicator& comm) {
+void check_cut_off_node(dp::any_communicator& comm, keeping way) {
     cluster job;
+    job.way = way;
     data_set const data{90, 50'000};
     data.write_to(job.source);
     dp::peer_cache cache(
         comm, job.source,
-        {.directory = job.directory(0), .capacity = data.bytes(), .address = "eth0", .timeout = 2s, .retry_after = 1h});
+        job.options_for(0, {.capacity = data.bytes(), .address = "eth0", .timeout = 2s, .retry_after = 1h}));
+    CHECK(data.wrong_reads(cache, 30 * static_cast<std::size_t>(comm.rank())) == 0);
+    dp::barrier(comm);
     CHECK(data.wrong_reads(cache) == 0);
     dp::barrier(comm);
 
     // MPI shares the link, so the ranks keep step through files while it is down.
-    auto const meet = [&](std::string const& stage) {
+    auto const meet = [&](std::string stage) {
+        stage += way.follows_readers() ? "-again" : "";
         write_file("/run/" + stage + std::to_string(comm.rank()), "");
         for (int rank = 0; rank < comm.size(); ++rank)
             REQUIRE(eventually([&] { return std::filesystem::exists("/run/" + stage + std::to_string(rank)); }));
@@ -88,6 +92,7 @@ TEST_CASE("across hosts: addresses, a node that is cut off, and full disks", "[.
     REQUIRE(comm.size() == 3);
     check_addresses(comm, own_address);
     check_full_disk(comm);
-    check_cut_off_node(comm);
+    check_cut_off_node(comm, {});
+    check_cut_off_node(comm, {dp::peer_placement::first_reader, 10'000});
     MPI_Finalize();
 }

@@ -49,6 +49,7 @@ TEST_CASE("a consumer that asks first waits, and gets the bytes or an error at i
 
 TEST_CASE("publishing again replaces an object, and withdrawing frees its room") {
     cluster job;
+    job.way = each_keeping(1, true);
     job.start({0, 1, 2});
     int round = 0;
     for (int const producer : {0, 0, 1, 2, 0}) {
@@ -107,6 +108,7 @@ TEST_CASE("a failure in the background is thrown by flush, or by close on every 
 
 TEST_CASE("a published object outlives its name's home, but not its holder") {
     cluster job;
+    job.way = each_keeping(1, true);
     job.start({0, 1, 2});
     auto const before = name_at_home(job[0], 2, "before");
     auto const after = name_at_home(job[0], 2, "after");

@@ -52,6 +52,7 @@ TEST_CASE("four nodes that ask for one cold object at once cause one read of the
 
 TEST_CASE("many threads of many ranks read at once, over few connections") {
     cluster job;
+    job.way = each_keeping(17'000);
     data_set const data{24, 70'000};
     data.write_to(job.source);
     job.start({0, 1, 0, 2}, {.capacity = data.bytes()});
@@ -86,6 +87,7 @@ TEST_CASE("a hit does not wait behind a slow source") {
 
 TEST_CASE("names are never paths") {
     cluster job;
+    job.way = each_keeping(2000, true);
     std::vector<std::string> const names{"a/x.npz", "b/x.npz", "x.npz",          "X.npz",
                                          "node",    "lock",    "é \n%2e%2e\\..", std::string(4096, 'n')};
     for (auto const& name : names) job.source.write(name, name);
@@ -104,21 +106,22 @@ TEST_CASE("names are never paths") {
 
 TEST_CASE("the source's errors arrive as they are, wherever the home is") {
     cluster job;
+    job.way = each_keeping(1);
     job.start({0, 1});
     auto const name = name_at_home(job[0], GENERATE(0, 1));
     CHECK_THROWS_AS(job[0].stat(name), dp::missing_file_error);
     CHECK_THROWS_AS(read_part(job[0], name, 0, 1), dp::missing_file_error);
     job.source.write(name, "");
     CHECK(read_whole(job[0], name).empty());
-    job.source.write(name, "abc");
+    job.source.write(name, "abcde");
     job.source.fail_reads(name);
     CHECK_THROWS_WITH(read_whole(job[0], name), says("made to fail"));
     CHECK(job.total(&dp::peer_cache_stats::cached) == dp::peer_traffic());
     job.source.fail_reads(name, 0);
     for (int warm = 0; warm < 2; ++warm) {
-        CHECK_THROWS_WITH(read_part(job[0], name, 2, 2), says("has 3 bytes"));
-        CHECK_THROWS_WITH(read_part(job[0], name, ~std::uint64_t{0}, 2), says("has 3 bytes"));
-        CHECK(read_whole(job[0], name) == "abc");
+        CHECK_THROWS_WITH(read_part(job[0], name, 4, 2), says("has 5 bytes"));
+        CHECK_THROWS_WITH(read_part(job[0], name, ~std::uint64_t{0}, 2), says("has 5 bytes"));
+        CHECK(read_whole(job[0], name) == "abcde");
     }
     CHECK(job[0].stats().lost_nodes == 0);
 }
@@ -158,6 +161,9 @@ TEST_CASE("bad options fail on every rank, with the cause") {
     refuses("timeout is 0", [](options& o) { o.timeout = 0s; });
     refuses("disagree on the peer cache's timeout", [](options& o) { o.timeout = 1s; });
     refuses("disagree on the peer cache's key", [](options& o) { o.key = "other"; });
+    refuses("placement and chunk_bytes", [](options& o) { o.placement = dp::peer_placement::first_reader; });
+    refuses("placement and chunk_bytes", [](options& o) { o.chunk_bytes = dp::no_limit; });
+    refuses("chunk_bytes is 0", [](options& o) { o.chunk_bytes = 0; });
     refuses("max_transfers is 5000", [](options& o) { o.max_transfers = 5000; });
     refuses("key is empty", [](options& o) { o.decode = [](auto, auto) { return std::vector<std::byte>(); }; });
     refuses("neither an IP address nor an interface", [](options& o) { o.address = "no-such-interface"; });
@@ -174,6 +180,7 @@ TEST_CASE("times without a limit do not overflow") {
 
 TEST_CASE("a file that changes while it is fetched is not kept under its old time") {
     cluster job;
+    job.way = each_keeping(1, true);
     std::atomic<int> reads = 0;
     job.source = dp::testing::memory_storage({.on_read = [&](std::string_view name, auto, auto) {
         if (++reads == 1) job.source.write(name, "new");
@@ -186,4 +193,36 @@ TEST_CASE("a file that changes while it is fetched is not kept under its old tim
     CHECK_THROWS_WITH(read_whole(job[0], "a"), says("changed while it was read"));
     CHECK(read_whole(job[0], "a") == "new");
     CHECK(job[0].stat("a") == job.source.stat("a"));
+}
+
+TEST_CASE("on_read hears of every read, and of each chunk of one, as the counters do") {
+    cluster job;
+    job.way.chunk_bytes = 10;
+    std::vector<std::tuple<std::string, std::uint64_t, std::uint64_t, dp::peer_origin>> heard;
+    auto last_end = std::chrono::steady_clock::now();
+    auto const note = [&](dp::peer_read const& read) {
+        if (read.name == "refused") throw std::logic_error("the callback's own");
+        CHECK(read.start >= std::exchange(last_end, read.start + read.duration));
+        CHECK(last_end <= std::chrono::steady_clock::now());
+        heard.emplace_back(read.name, read.offset, read.bytes, read.origin);
+    };
+    job.way.placement = dp::peer_placement::first_reader;
+    job.start({0, 1}, {.capacity = 100, .on_read = note});
+    job.source.write("large", noise(50, 0));
+    job.source.write("refused", "x");
+    job[0].stat("large");
+    read_part(job[0], "large", 0, 1);
+    read_part(job[1], "large", 10, 1);
+    read_part(job[0], "large", 5, 18);
+    auto const [here, there, source] =
+        std::array{dp::peer_origin::local, dp::peer_origin::peer, dp::peer_origin::source};
+    CHECK(heard == decltype(heard){{"large", 0, 1, source},
+                                   {"large", 10, 1, source},
+                                   {"large", 5, 5, here},
+                                   {"large", 10, 10, there},
+                                   {"large", 20, 3, source}});
+    CHECK(job[0].stats().local == dp::peer_traffic{0, 5});
+    CHECK(job[0].stats().peer == dp::peer_traffic{0, 10});
+    CHECK(job[0].stats().source == dp::peer_traffic{2, 4});
+    CHECK_THROWS_AS(read_whole(job[0], "refused"), std::logic_error);
 }

@@ -124,6 +124,7 @@ TEST_CASE("a directory in use, or of a later version, is refused") {
 
 TEST_CASE("a directory written by version 1.0 opens whole") {
     cluster job;
+    job.way = each_keeping(1000);
     data_set const data{4, 20};
     data.write_to(job.source);
     auto const long_content = noise(16'400, 9);
@@ -132,7 +133,24 @@ TEST_CASE("a directory written by version 1.0 opens whole") {
                           std::filesystem::copy_options::recursive);
     job.start({0, 1});
     job.run_epoch(data, 0);
-    CHECK((read_whole(job[0], "two/blocks") == long_content));
-    CHECK(read_whole(job[0], "made") == "published");
+    for (auto const& rank : job.ranks) {
+        CHECK((read_part(*rank, "two/blocks", 16'000, 400) == long_content.substr(16'000)));
+        CHECK((read_whole(*rank, "two/blocks") == long_content));
+        CHECK(read_whole(*rank, "made") == "published");
+    }
     CHECK(job.source.stats().reads == 0);
+}
+
+TEST_CASE("a directory written by version 1.1 keeps its chunks and its copy of a published object") {
+    cluster job;
+    job.way = {GENERATE(dp::peer_placement::home, dp::peer_placement::first_reader), 20};
+    job.source.write("large", noise(90, 1));
+    std::filesystem::copy(DATAPARALLEL_TESTS_DIR "/fixtures/1.1/peer_cache", job.scratch.path(),
+                          std::filesystem::copy_options::recursive);
+    job.start({0, 1}, {.capacity = 1000, .keep_remote = true});
+    CHECK(read_whole(job[0], "made") == "published");
+    CHECK(job[0].stats().local.objects == 1);
+    CHECK(read_whole(job[0], "large") == noise(90, 1));
+    CHECK(job.source.stats().reads == 0);
+    CHECK(job.total(&dp::peer_cache_stats::damaged) == 0);
 }

@@ -17,7 +17,7 @@ public:
         : child_(::fork()) {
         REQUIRE(child_ >= 0);
         int const rank = child_ == 0 ? 1 : 0;
-        options.directory = job.directory(role == child_role::own_node ? rank : 0);
+        options = job.options_for(role == child_role::own_node ? rank : 0, options);
         auto const join = [&] {
             dp::any_communicator comm =
                 dp::shm_communicator({.name = job.scratch.path().filename(), .rank = rank, .ranks = 2, .timeout = 60s});

@@ -3,6 +3,7 @@
 #include <dataparallel/core/count.hpp>
 
 #include <chrono>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -13,6 +14,25 @@
 #include <vector>
 
 namespace dataparallel {
+
+/// Which node keeps a file of the source, or a chunk of one.
+enum class peer_placement {
+    home,         ///< The one that follows from its name, which spreads the data evenly.
+    first_reader, ///< The first that reads it and has room. Ranks that keep to their own part then read locally.
+};
+
+/// Where the bytes of a read came from, from the nearest to the farthest.
+enum class peer_origin { local, peer, source };
+
+/// A read that has ended, or the part of one that lay in one chunk.
+struct peer_read {
+    std::string_view name = {}; ///< Valid during the call.
+    std::uint64_t offset = 0;
+    std::uint64_t bytes = 0;
+    peer_origin origin = peer_origin::local;
+    std::chrono::steady_clock::time_point start = {};
+    std::chrono::nanoseconds duration = {};
+};
 
 struct peer_cache_options {
     /// On this node's own disk. Ranks that share it are a node. Only its subfolder `dataparallel-cache` is touched.
@@ -40,6 +60,20 @@ struct peer_cache_options {
     /// Also verify local reads of a file that nothing has written to since this job made or verified it. That catches a
     /// disk that returns wrong bytes without an error.
     bool always_verify = false;
+    /// All ranks give the same.
+    peer_placement placement = peer_placement::home;
+    /// Also keep a copy of what this rank reads from another node, published or not, while this node has room to spare.
+    bool keep_remote = false;
+    /// A file of more than four times this size is kept in chunks of this size, unless there is a decoder. With
+    /// `no_limit`, every file is kept whole. All ranks give the same.
+    count chunk_bytes = std::uint64_t{4} << 20;
+    /// Called after each read, on the thread that made it, and so on several at once. What it throws, `read` throws.
+    std::function<void(peer_read const&)> on_read = {};
+};
+
+struct hold_options {
+    /// Hold a plain, whole copy on this node, whose name `cache_hold::path` gives.
+    bool local_file = false;
 };
 
 struct publish_options {
@@ -55,6 +89,10 @@ struct publication {
     std::uint64_t size = 0;
     bool in_source = false;        ///< It was announced: the source has it, and `size` is its size there.
     bool from_earlier_job = false; ///< `wait_for` does not accept it.
+
+    friend void serialize(auto& archive, std::same_as<publication> auto& value) {
+        archive(value.holder, value.size, value.in_source, value.from_earlier_job);
+    }
 };
 
 struct peer_traffic {
@@ -62,9 +100,13 @@ struct peer_traffic {
     std::uint64_t bytes = 0;
 
     friend bool operator==(peer_traffic const&, peer_traffic const&) = default;
+    friend void serialize(auto& archive, std::same_as<peer_traffic> auto& value) {
+        archive(value.objects, value.bytes);
+    }
 };
 
-/// One rank's counters. Each call of `read` counts as one object under `local`, `peer` or `source`.
+/// One rank's counters. Each call of `read` counts as one object under `local`, `peer` or `source`. If its
+/// chunks came from several, each gets its bytes and the farthest gets the object.
 struct peer_cache_stats {
     peer_traffic local;  ///< Reads served by this node.
     peer_traffic peer;   ///< Reads served by another node.
@@ -78,6 +120,12 @@ struct peer_cache_stats {
     std::uint64_t lost_nodes = 0;    ///< Times that this rank gave up on a node.
     std::uint64_t connections = 0;   ///< Those that this rank opened.
     std::uint64_t rejected = 0;      ///< Connections dropped for a wrong token, a bad request or silence.
+    std::uint64_t peer_requests = 0; ///< Those that this rank sent to other nodes, apart from heartbeats.
+
+    friend void serialize(auto& archive, std::same_as<peer_cache_stats> auto& value) {
+        archive(value.local, value.peer, value.source, value.fetched, value.cached, value.evicted, value.damaged,
+                value.failed_writes, value.lost_nodes, value.connections, value.rejected, value.peer_requests);
+    }
 };
 
 namespace detail {
@@ -88,6 +136,7 @@ inline void check(peer_cache_options const& options) {
         fail<config_error>("peer_cache: directory is empty; set it to a folder on this node's own disk");
     require_positive(options.capacity, "peer_cache: capacity");
     require_positive(options.max_connections, "peer_cache: max_connections");
+    require_positive(options.chunk_bytes, "peer_cache: chunk_bytes");
     if (require_positive(options.max_transfers, "peer_cache: max_transfers") > most_transfers)
         fail<config_error>("peer_cache: max_transfers is ", options.max_transfers, " but the limit is ", most_transfers,
                            ", since each takes two threads");

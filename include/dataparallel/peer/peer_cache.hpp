@@ -3,6 +3,7 @@
 // Needs Boost.Asio and xxHash: link dataparallel::peer. Not in the umbrella header.
 
 #include <dataparallel/comm/deadline.hpp>
+#include <dataparallel/peer/detail/holding.hpp>
 #include <dataparallel/peer/detail/shared_cache.hpp>
 #include <dataparallel/peer/options.hpp>
 
@@ -13,11 +14,15 @@ class [[nodiscard]] cache_hold {
 public:
     cache_hold() = default;
 
+    /// The plain file of a hold with `local_file`, and otherwise empty. It is for reading only.
+    std::filesystem::path const& path() const { return path_; }
+
 private:
     friend class peer_cache;
     explicit cache_hold(std::shared_ptr<void> release) : release_(std::move(release)) {}
 
     std::shared_ptr<void> release_;
+    std::filesystem::path path_;
 };
 
 /// A storage that keeps another's files on the nodes' own disks, so that the job reads each of them from there once.
@@ -39,7 +44,8 @@ public:
                   shared_cache::destroy};
     }
 
-    /// The source's files and the published objects, sorted by name. With a decoder, learning their sizes decodes them.
+    /// The source's files and the published objects, sorted by name. With a decoder, learning their sizes decodes them;
+    /// to start without that, give the source's list to `file_records` with `late_sizes`.
     std::vector<file_info> list(std::string_view folder) const {
         return cache_->query([&](client& my) { return my.list(folder); });
     }
@@ -48,30 +54,30 @@ public:
         return cache_->query([&](client& my) { return my.objects.stat(checked(name)); });
     }
 
-    /// The first read of any part of a file fetches all of it, if its home has room.
+    /// The first read of any part of a small file, or of a large one's chunk, fetches all of that if there is room.
     void read(std::string_view name, std::uint64_t offset, std::span<std::byte> out) const {
         cache_->query([&](client& my) { my.objects.read(checked(name), offset, out); });
     }
 
-    /// Fetches an object if its home has room, and keeps it there while the result lives.
-    cache_hold hold(std::string_view name) const {
-        using detail::peer::kind;
-        auto const tell_home = [weak = std::weak_ptr(cache_), object = checked(name)](kind what) {
-            auto const open = weak.lock();
-            return open && open->use([&](parts& my) {
-                return my.calls->published.try_ask(open->job().home_of(object), {{.kind = what}, object}).has_value();
-            });
-        };
-        auto const release = [tell_home](void*) {
+    /// Fetches an object if there is room, and keeps it while the result lives. With `local_file` it keeps a plain copy
+    /// on this node instead, evicts others for it, and throws `cache_error` if it does not fit.
+    cache_hold hold(std::string_view name, hold_options const& options = {}) const {
+        auto const object = checked(name);
+        auto const taken = std::make_shared<detail::peer::holding>();
+        auto const release = [weak = std::weak_ptr(cache_), taken](void*) {
             try {
-                tell_home(kind::release);
+                if (auto const open = weak.lock()) open->use([&](parts& my) { taken->release(my.calls->published); });
             } catch (error const&) { // NOLINT(bugprone-empty-catch): a closed cache holds nothing, nor does a child
             }
         };
-        // To release what a lost home never heard of would end someone else's hold.
-        auto held = tell_home(kind::hold) ? cache_hold({nullptr, release}) : cache_hold();
-        std::byte first{};
-        if (stat(name).size != 0) read(name, 0, {&first, 1});
+        cache_hold held({nullptr, release});
+        cache_->use([&](parts& my) {
+            client const& calls = *my.calls;
+            if (options.local_file)
+                held.path_ = taken->open_plain(my.shared, job(), calls.published, calls.objects, object);
+            else
+                taken->keep(job(), calls.published, calls.objects, object);
+        });
         return held;
     }
 
@@ -136,7 +142,7 @@ public:
                                   found ? ". An earlier job did: to accept its object, call find first" : "");
     }
 
-    /// The rank that serves the node where a file of the source is cached.
+    /// The rank that serves a name's home, which keeps the file or knows where it is.
     int home_of(std::string_view name) const { return job().nodes[job().home_of(name)].rank; }
     /// The rank that serves this rank's node.
     int serving_rank() const { return job().nodes[job().mine].rank; }

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <memory>
 #include <vector>
 
 namespace dataparallel::detail::peer {
@@ -16,13 +17,21 @@ namespace dataparallel::detail::peer {
 static_assert(std::endian::native == std::endian::little, "the peer cache stores and sends little-endian numbers");
 
 /// Bytes are verified in pieces of this size, while they are still in the CPU's cache.
-inline constexpr std::size_t chunk_size = 8 * block_size;
+inline constexpr std::size_t slice_size = 8 * block_size;
 
 constexpr std::uint64_t blocks_in(std::uint64_t bytes) { return bytes / block_size + (bytes % block_size != 0); }
 
 template <class T>
 std::span<std::byte> bytes_in(std::vector<T>& values) {
     return std::as_writable_bytes(std::span(values));
+}
+
+/// Calls `visit(offset, buffer)` for the pieces in which an object of `size` bytes is copied. They are whole blocks.
+template <class Visit>
+void for_each_fill(std::uint64_t size, Visit const& visit) {
+    std::uint64_t const most = std::min(size, std::uint64_t{16} << 20);
+    auto const buffer = std::make_unique_for_overwrite<std::byte[]>(most); // NOLINT(modernize-avoid-c-arrays)
+    for (std::uint64_t at = 0; at < size; at += most) visit(at, std::span(buffer.get(), std::min(most, size - at)));
 }
 
 /// The stamp, which is an object's random identity, and the position keep a block from passing for another.
@@ -61,7 +70,7 @@ using byte_supply = std::function<void(std::span<std::byte>)>;
     bool intact = true;
     for (std::uint64_t at = range.begin; at < range.end;) {
         bool const inner = at >= range.wanted && at < inner_end;
-        auto const piece = inner ? out.subspan(at - range.wanted, std::min<std::uint64_t>(chunk_size, inner_end - at))
+        auto const piece = inner ? out.subspan(at - range.wanted, std::min<std::uint64_t>(slice_size, inner_end - at))
                                  : std::span(edge).first(std::min<std::uint64_t>(block_size, range.end - at));
         next(piece);
         for (std::size_t done = 0; done < piece.size(); done += block_size) {

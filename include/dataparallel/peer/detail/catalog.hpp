@@ -5,6 +5,9 @@
 //
 // A silent node may go on serving what it has, so no name changes without its home and its holder. Only a dead one is
 // passed over. The old version goes before its notice does, so that a change that fails can be made again.
+//
+// Other nodes than the home may answer for a file of the source: they keep a copy, or know its size. The home lists
+// these watchers, and they hear of a change before it does.
 
 #include <dataparallel/peer/detail/network.hpp>
 
@@ -22,6 +25,41 @@ public:
             return unless_failed(net_.ask(to, request));
         } catch (lost_node const&) {
             return std::nullopt;
+        }
+    }
+
+    frame ask_even_if_lost(std::size_t to, frame const& request) const {
+        return unless_failed(net_.ask_even_if_lost(to, request));
+    }
+
+    /// Returns whether the home will tell of a change, so that this node may answer for the name.
+    bool watch(std::string const& name) const {
+        return try_ask(job_.home_of(name), {{.kind = kind::watch, .rank = job_.server_of(job_.mine)}, name})
+            .has_value();
+    }
+
+    /// Has the nodes that can be reached look at the source again.
+    void report_changed(std::string const& name) const {
+        frame const changed({.kind = kind::changed}, name);
+        std::size_t const home = job_.home_of(name);
+        try_ask(job_.mine, changed);
+        try_ask(home, changed);
+        if (auto const reply = try_ask(home, {{.kind = kind::locate}, name}))
+            for (auto const node : watchers_in(*reply)) try_ask(node, changed);
+    }
+
+    /// Tells the homes which copies this node has from earlier jobs.
+    void report_kept(object_store const& store) const {
+        std::vector<std::string> by_home(job_.nodes.size());
+        store.for_each_copy([&](std::string_view key) {
+            std::uint64_t const digest = checksum_of(key);
+            by_home[job_.home_of(key)].append(reinterpret_cast<char const*>(&digest), sizeof digest);
+        });
+        header const kept{.kind = kind::kept, .rank = job_.server_of(job_.mine)};
+        for (std::size_t step = 0; step < by_home.size(); ++step) {
+            std::size_t const home = (job_.mine + step) % by_home.size();
+            for (std::size_t at = 0; at < by_home[home].size(); at += max_name_size)
+                try_ask(home, {kept, by_home[home].substr(at, max_name_size)});
         }
     }
 
@@ -44,6 +82,7 @@ public:
     void publish(std::string const& name, std::span<std::byte const> bytes, bool durable) const {
         change("publish", name, [&] {
             auto const earlier = find_versions(name);
+            tell_watchers(name, earlier, true);
             auto const made =
                 put({{.kind = kind::put, .flags = durable ? flag::durable : 0, .size = bytes.size()}, name}, bytes);
             for (auto const& old : earlier.versions) unless_dead([&] { drop(name, old); });
@@ -55,6 +94,7 @@ public:
         change("announce", info.name, [&] {
             auto const earlier = find_versions(info.name);
             if (earlier.dead_home) std::rethrow_exception(earlier.dead_home); // Only the home would hear of it.
+            tell_watchers(info.name, earlier, false);
             for (auto const& old : earlier.versions) unless_dead([&] { drop(info.name, old); });
             post(info.name, {.flags = flag::from_source,
                              .size = info.size,
@@ -72,6 +112,7 @@ public:
                 if (found.versions.empty() && found.dead_home) std::rethrow_exception(found.dead_home);
                 if (found.versions.empty()) return false;
                 for (auto const& old : found.versions) drop(name, old);
+                if (is_published(found.versions.front())) tell_watchers(name, found, true);
                 if (found.dead_home) return true;
                 frame const forget({.kind = kind::forget, .stamp = found.versions.front().stamp}, name);
                 // Otherwise another rank has replaced or withdrawn it meanwhile.
@@ -100,6 +141,7 @@ private:
     struct findings {
         std::vector<header> versions;
         std::exception_ptr dead_home;
+        std::vector<std::size_t> watchers;
     };
 
     template <class Work>
@@ -127,10 +169,6 @@ private:
         return reply;
     }
 
-    frame ask_even_if_lost(std::size_t to, frame const& request) const {
-        return unless_failed(net_.ask_even_if_lost(to, request));
-    }
-
     /// Finds a name's versions. Throws, before anything has changed, if a node that a change needs is silent.
     findings find_versions(std::string const& name) const {
         findings found;
@@ -138,15 +176,36 @@ private:
             return unless_dead([&] {
                 auto const reply = ask_even_if_lost(to, {{.kind = kind::locate, .flags = flags}, name});
                 if (reply.kind == kind::elsewhere) found.versions.push_back(reply);
+                if (flags == 0) found.watchers = watchers_in(reply);
             });
         };
         found.dead_home = inquire(job_.home_of(name), 0);
         if (found.dead_home) {
-            for (std::size_t to = 0; to < job_.nodes.size(); ++to) inquire(to, flag::published_only);
+            for (std::size_t to = 0; to < job_.nodes.size(); ++to)
+                if (!inquire(to, flag::published_only)) found.watchers.push_back(to);
         } else if (!found.versions.empty() && !found.versions.front().has(flag::from_source)) {
             unless_dead([&] { ask_even_if_lost(job_.node_served_by(found.versions.front().rank), net_.heartbeat()); });
         }
         return found;
+    }
+
+    std::vector<std::size_t> watchers_in(frame const& reply) const {
+        std::vector<std::size_t> nodes;
+        if (reply.text.empty()) return nodes;
+        for (auto const server : decode<std::vector<std::uint64_t>>(reply.text, job_.rank))
+            nodes.push_back(job_.node_served_by(server));
+        return nodes;
+    }
+
+    /// A replica is used only while the home names its original, so telling its node only frees its room.
+    void tell_watchers(std::string const& name, findings const& found, bool may_be_dead) const {
+        frame const changed({.kind = kind::changed}, name);
+        for (auto const node : found.watchers) {
+            if (!found.versions.empty() && is_published(found.versions.front()))
+                try_ask(node, changed);
+            else if (auto const dead = unless_dead([&] { ask_even_if_lost(node, changed); }); dead && !may_be_dead)
+                std::rethrow_exception(dead);
+        }
     }
 
     frame put(frame request, std::span<std::byte const> bytes) const {
@@ -161,7 +220,7 @@ private:
     }
 
     void drop(std::string const& name, header const& notice) const {
-        if (notice.kind == kind::elsewhere && !notice.has(flag::from_source))
+        if (is_published(notice))
             ask_even_if_lost(job_.node_served_by(notice.rank), {{.kind = kind::drop, .stamp = notice.stamp}, name});
     }
 

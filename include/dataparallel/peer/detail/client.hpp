@@ -3,6 +3,8 @@
 #include <dataparallel/peer/detail/membership.hpp>
 #include <dataparallel/peer/detail/reader.hpp>
 
+#include <future>
+
 namespace dataparallel::detail::peer {
 
 inline std::string checked_name(std::string_view name) {
@@ -36,14 +38,7 @@ struct client {
         auto const own_files = message('/', folder_name, '/');
         std::erase_if(files,
                       [&](file_info const& one) { return ('/' + one.name).find(own_files) != std::string::npos; });
-        if (from.decodes()) {
-            // Ranks start at different files, so that they share the decoding.
-            std::size_t const start = mix(static_cast<std::uint64_t>(job.rank)) >> 1;
-            for (std::size_t done = 0; done < files.size(); ++done) {
-                auto& one = files[(start + done) % files.size()];
-                one = objects.stat(checked_name(one.name));
-            }
-        }
+        if (from.decodes()) learn_decoded_sizes(files);
         files.insert(files.end(), extra.begin(), extra.end());
         sort_by_name(files);
         files.erase(std::ranges::unique(files, {}, &file_info::name).begin(), files.end());
@@ -66,6 +61,32 @@ struct client {
     reader objects;
 
 private:
+    /// Several requests are under way, so that even one caller keeps several nodes decoding. Each rank has its own
+    /// order, since ranks with the same one would end up waiting for the same file.
+    void learn_decoded_sizes(std::vector<file_info>& files) const {
+        constexpr std::size_t most_threads = 32;
+        std::uint64_t const seed = mix(static_cast<std::uint64_t>(job.rank) + 1);
+        std::ranges::sort(files, {}, [seed](file_info const& one) { return mix(checksum_of(one.name) ^ seed); });
+        std::atomic<std::size_t> next = 0;
+        auto const work = [&] {
+            try {
+                for (std::size_t at = next++; at < files.size(); at = next++)
+                    files[at] = objects.stat(checked_name(files[at].name), claimant::home);
+            } catch (...) {
+                next = files.size();
+                throw;
+            }
+        };
+        std::vector<std::future<void>> helpers;
+        try {
+            while (helpers.size() + 1 < std::min({job.nodes.size(), files.size(), most_threads}))
+                helpers.push_back(std::async(std::launch::async, work));
+        } catch (std::system_error const&) { // NOLINT(bugprone-empty-catch): fewer threads only take longer
+        }
+        work();
+        for (auto& helper : helpers) helper.get();
+    }
+
     bool is_in_source(std::string const& name) const {
         try {
             from.stat(name);

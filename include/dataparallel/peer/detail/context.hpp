@@ -5,6 +5,7 @@
 #include <sys/random.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <memory>
@@ -59,6 +60,18 @@ public:
         std::scoped_lock const lock(mutex_);
         ++(stats_.*counter).objects;
         (stats_.*counter).bytes += bytes;
+    }
+
+    /// A read counts as an object of the farthest origin that gave it bytes, or else of `origin`.
+    void tally_read(std::array<std::uint64_t, 3> const& bytes_by_origin, peer_origin origin) {
+        std::array const counters{&stats_.local, &stats_.peer, &stats_.source};
+        auto farthest = static_cast<std::size_t>(origin);
+        std::scoped_lock const lock(mutex_);
+        for (std::size_t at = 0; at < counters.size(); ++at) {
+            counters[at]->bytes += bytes_by_origin[at];
+            if (bytes_by_origin[at] != 0) farthest = at;
+        }
+        ++counters[farthest]->objects;
     }
 
     void tally(std::uint64_t peer_cache_stats::* counter) {

@@ -29,6 +29,7 @@ struct node_record {
     std::uint64_t rank = 0;
 };
 
+inline constexpr std::uint64_t folder_version = 1;
 inline constexpr std::string_view record_title = "dataparallel peer cache ";
 
 /// A record that is missing or damaged is none, which costs the objects only their homes.
@@ -41,9 +42,9 @@ inline std::optional<node_record> read_record(std::string const& folder) {
     }
     field_reader fields(text);
     fields.expect(record_title);
-    if (std::uint64_t const version = fields.number(); fields && version > format_version)
+    if (std::uint64_t const version = fields.number(); fields && version > folder_version)
         fail<cache_error>("peer_cache: '", folder, "' has format version ", version, " but this library reads version ",
-                          format_version, "; upgrade it, or use another directory");
+                          folder_version, "; upgrade it, or use another directory");
     fields.expect("\nid ");
     node_record const record{fields.number("\njob ", 16), fields.number("\nrank ", 16), fields.number()};
     return fields ? std::optional(record) : std::nullopt;
@@ -51,7 +52,7 @@ inline std::optional<node_record> read_record(std::string const& folder) {
 
 /// Writes in place, so that a full disk does not stop a job that reuses the folder.
 inline void write_record(std::string const& folder, node_record const& record) {
-    auto text = message(record_title, format_version, "\nid ", to_hex(record.id), "\njob ", to_hex(record.job),
+    auto text = message(record_title, folder_version, "\nid ", to_hex(record.id), "\njob ", to_hex(record.job),
                         "\nrank ", record.rank);
     text.resize(95, ' ');
     text += '\n';
@@ -72,7 +73,8 @@ inline std::unique_ptr<os::file_lock> lock_folder(std::string const& folder) {
     return result == os::lock_result::taken ? std::move(lock) : nullptr;
 }
 
-/// The intact objects of a folder. Removes damaged and unfinished ones, and no file that is not named as ours are.
+/// The intact objects of a folder. Removes damaged, unfinished and plain ones, and no file that is not named as ours
+/// are.
 inline std::vector<object> scan_folder(std::string const& folder, context& shared) {
     constexpr std::size_t digits = 16;
     std::vector<object> found;
@@ -83,7 +85,9 @@ inline std::vector<object> scan_folder(std::string const& folder, context& share
         auto const leaf = entry->path().filename().string();
         if (leaf.find_first_not_of("0123456789abcdef") != digits) continue;
         try {
-            if (leaf.substr(digits) == partial_suffix) ::unlink(entry->path().c_str());
+            if (leaf.substr(digits) == partial_suffix || leaf.substr(digits) == plain_suffix_for(leaf) ||
+                leaf.substr(digits) == plain_suffix)
+                ::unlink(entry->path().c_str());
             if (leaf.substr(digits) == object_suffix) found.push_back(describe_object(entry->path().string()));
         } catch (damage_error const&) {
             ::unlink(entry->path().c_str());

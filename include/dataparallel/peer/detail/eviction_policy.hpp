@@ -3,7 +3,7 @@
 // Which copies give way. An epoch reads every object once, so any objects that stay give as many hits as room allows,
 // and replacing one only loses a hit. A newcomer therefore displaces an object only when it has been read more than
 // twice over since that object was last used. That never happens within shuffled epochs, and does when the data
-// changes.
+// changes. A spare copy, whose bytes can be had without it, gives way to any newcomer that is not spare itself.
 
 #include <dataparallel/peer/detail/hit_table.hpp>
 
@@ -28,7 +28,14 @@ public:
     struct candidate {
         object_ref what;
         hit_table::slot_ptr shared;
+        bool is_spare = false;
         queue::iterator place = {};
+    };
+
+    /// Copies may go if they were last used before these times.
+    struct idle_before {
+        std::uint64_t copies = never;
+        std::uint64_t spares = any_time;
     };
 
     struct choice {
@@ -39,33 +46,38 @@ public:
 
     explicit eviction_policy(std::atomic<std::uint64_t>& uses) : uses_(uses) { uses = earlier_job; }
 
-    void add(candidate& copy) { copy.place = queue_.emplace(copy.shared->last_use.load(), &copy); }
-    void remove(candidate const& copy) { queue_.erase(copy.place); }
+    void add(candidate& copy) { copy.place = queue_of(copy).emplace(copy.shared->last_use.load(), &copy); }
+    void remove(candidate const& copy) { queue_of(copy).erase(copy.place); }
 
+    /// A hold on a name covers its parts.
     void hold(std::string const& name) { ++holds_[name]; }
     void release(std::string const& name) {
         if (auto const found = holds_.find(name); found != holds_.end() && --found->second == 0) holds_.erase(found);
     }
 
-    /// The least recently used copies that free `bytes`, of those that were last used before `idle_before`.
-    choice choose(std::uint64_t bytes, std::uint64_t idle_before) {
+    /// The least recently used copies that free `bytes`, spare ones first.
+    choice choose(std::uint64_t bytes, idle_before limits) {
         std::vector<candidate const*> victims;
         std::uint64_t idle = 0;
         std::uint64_t being_read = 0;
         std::uint64_t const now = uses_;
-        for (auto at = queue_.begin(); idle < bytes && at != queue_.end() && at->first < idle_before;) {
-            candidate& copy = *at->second;
-            if (auto const last_use = std::min(copy.shared->last_use.load(), now); last_use > at->first) {
-                copy.place = queue_.emplace(last_use, &copy);
-                at = queue_.erase(at);
-                continue;
+        auto const take_from = [&](queue& line, std::uint64_t limit) {
+            for (auto at = line.begin(); idle < bytes && at != line.end() && at->first < limit;) {
+                candidate& copy = *at->second;
+                if (auto const last_use = std::min(copy.shared->last_use.load(), now); last_use > at->first) {
+                    copy.place = line.emplace(last_use, &copy);
+                    at = line.erase(at);
+                    continue;
+                }
+                ++at;
+                if (holds_.contains(name_in(copy.what->name))) continue;
+                bool const is_idle = copy.what.use_count() == 1 && copy.shared->readers == 0;
+                if (is_idle) victims.push_back(&copy);
+                (is_idle ? idle : being_read) += copy.what->size;
             }
-            ++at;
-            if (holds_.contains(copy.what->name)) continue;
-            bool const is_idle = copy.what.use_count() == 1 && copy.shared->readers == 0;
-            if (is_idle) victims.push_back(&copy);
-            (is_idle ? idle : being_read) += copy.what->size;
-        }
+        };
+        take_from(spares_, limits.spares);
+        take_from(copies_, limits.copies);
         return {std::move(victims), idle >= bytes, idle + being_read >= bytes};
     }
 
@@ -85,10 +97,13 @@ private:
         std::uint64_t bytes = 0;
     };
 
+    queue& queue_of(candidate const& copy) { return copy.is_spare ? spares_ : copies_; }
+
     std::atomic<std::uint64_t>& uses_;
-    queue queue_;
+    queue copies_;
+    queue spares_;
     std::unordered_map<std::uint64_t, demand> newcomers_;
-    std::map<std::string, std::uint64_t> holds_;
+    std::map<std::string, std::uint64_t, std::less<>> holds_;
 };
 
 } // namespace dataparallel::detail::peer

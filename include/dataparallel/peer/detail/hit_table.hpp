@@ -19,7 +19,7 @@ namespace dataparallel::detail::peer {
 /// What a node's ranks share about one object.
 struct slot {
     std::atomic<std::uint64_t> stamp;               ///< 0 unless it may be read without asking. It never gets another.
-    std::array<std::atomic<std::uint64_t>, 2> name; ///< A digest.
+    std::array<std::atomic<std::uint64_t>, 2> name; ///< A digest of the key and the version.
     std::atomic<std::uint64_t> size;
     std::atomic<std::int64_t> modified;
     std::atomic<std::uint64_t> verified_as; ///< The file's `status_digest` when it was last known to be right, or 0.
@@ -81,10 +81,10 @@ public:
 
     /// Counts as a use. Any thread of any rank may call it. A process that may be killed while the job goes on must not
     /// `keep` the object, which would then stay for good.
-    std::optional<hit> find(std::string_view name, bool keep = true) const {
+    std::optional<hit> find(std::string_view name, std::uint64_t version = 0, bool keep = true) const {
         constexpr int longest_walk = 64; // Slots that are reused under a walk could lead it in a circle.
         if (slots_.empty()) return std::nullopt;
-        auto const wanted = XXH3_128bits(name.data(), name.size());
+        auto const wanted = XXH3_128bits_withSeed(name.data(), name.size(), version);
         std::uint32_t number = bucket_of(wanted.low64);
         for (int step = 0; step < longest_walk && number != 0 && number < slots_.size(); ++step) {
             slot& one = slots_[number];
@@ -101,11 +101,12 @@ public:
         return std::nullopt;
     }
 
-    /// A slot with no stamp yet; a private one if the table is full. One thread at a time adds and destroys slots.
-    slot_ptr add(object const& what) {
+    /// A slot with no stamp yet; a private one if the table is full.
+    slot_ptr add(object const& what, std::uint64_t version = 0) {
+        std::scoped_lock const lock(mutex_);
         if (free_ == 0 && taken_ + 1 >= slots_.size()) return {new slot(), {nullptr}};
         std::uint32_t const number = free_ != 0 ? std::exchange(free_, slots_[free_].next) : ++taken_;
-        auto const name = XXH3_128bits(what.name.data(), what.name.size());
+        auto const name = XXH3_128bits_withSeed(what.name.data(), what.name.size(), version);
         slot& one = slots_[number];
         one.name[0] = name.low64;
         one.name[1] = name.high64;
@@ -132,6 +133,7 @@ private:
     bucket& bucket_of(std::uint64_t digest) const { return buckets_[digest & (buckets_.size() - 1)]; }
 
     void remove(slot& old) {
+        std::scoped_lock const lock(mutex_);
         old.stamp = 0;
         auto const number = static_cast<std::uint32_t>(&old - slots_.data());
         bucket* before = &bucket_of(old.name[0]);
@@ -144,6 +146,7 @@ private:
     std::span<bucket> buckets_;
     std::atomic<std::uint64_t> own_clock_ = 0;
     std::atomic<std::uint64_t>* clock_ = &own_clock_;
+    std::mutex mutex_; ///< For adding and removing.
     std::uint32_t taken_ = 0;
     std::uint32_t free_ = 0;
 };

@@ -66,7 +66,7 @@ private:
 
 using connected_socket = private_socket<tcp::socket>;
 
-/// A connection that a thread uses directly, with no hand-over to an event loop. Every chunk has a deadline, so
+/// A connection that a thread uses directly, with no hand-over to an event loop. Every slice has a deadline, so
 /// neither silence nor a trickle holds the thread.
 class link {
 public:
@@ -160,7 +160,7 @@ private:
         for (std::size_t done = 0, at_deadline = 0; done < size;) {
             net_error failure;
             done += step(done, failure);
-            if (done - at_deadline >= chunk_size) {
+            if (done - at_deadline >= slice_size) {
                 at_deadline = done;
                 deadline = after(shared_.options.timeout);
             }

@@ -20,6 +20,8 @@ public:
         check_agreement(comm, std::pair(options.key, static_cast<bool>(options.decode)),
                         "the peer cache's key and whether it decodes");
         check_agreement(comm, options.timeout, "the peer cache's timeout");
+        check_agreement(comm, std::pair(static_cast<int>(options.placement), options.chunk_bytes.value()),
+                        "the peer cache's placement and chunk_bytes");
         auto const hosts = all_gather(comm, run_together(comm, [] { return host_identity("net"); }));
         is_one_host_ = std::ranges::count(hosts, hosts.front()) == std::ssize(hosts);
         job_.rank = comm.rank();
@@ -69,7 +71,7 @@ public:
             if (!seen.insert(name).second) {
                 if (std::cmp_equal(rank, job_.rank)) own->store().remove(name, stamp);
             } else if (job_.home_of(name) == job_.mine) {
-                own->answer({notice, name});
+                own->home().replace_notice({notice, name});
             }
         }
     }

@@ -48,6 +48,7 @@ public:
 
     /// Tries even a lost node, for what cannot be done without it.
     frame ask_even_if_lost(std::size_t to, frame const& request, receiver const& rest = {}) {
+        if (to != job_.mine && request.kind != kind::heartbeat) shared_.tally(&peer_cache_stats::peer_requests);
         try {
             return call(to, request, rest);
         } catch (link_refused const& problem) {

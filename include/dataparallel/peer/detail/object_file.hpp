@@ -5,33 +5,47 @@
 #include <dataparallel/os/atomic_write.hpp>
 #include <dataparallel/peer/detail/blocks.hpp>
 #include <dataparallel/peer/detail/file.hpp>
+#include <dataparallel/peer/detail/object_key.hpp>
 
 namespace dataparallel::detail::peer {
 
-inline constexpr std::uint64_t format_version = 1;
-inline constexpr std::size_t max_name_size = 4096;
 inline constexpr std::string_view object_suffix = ".object";
 inline constexpr std::string_view partial_suffix = ".partial";
+inline constexpr std::string_view plain_suffix = ".plain";
+
+/// A whole object keeps the first version, so that release 1.0 can use a folder again, with what was published there.
+inline std::uint64_t format_version_for(std::string_view key) { return part_in(key) == part::whole ? 1 : 2; }
+
+/// It ends as the name does, since some libraries go by that, if the ending is a few letters and digits.
+inline std::string plain_suffix_for(std::string_view name) {
+    constexpr std::string_view harmless = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    constexpr std::size_t longest = 16;
+    std::size_t const dot = name.find_last_not_of(harmless);
+    bool const has_ending = dot != std::string_view::npos && name[dot] == '.' && name.size() - dot <= longest;
+    return std::string(plain_suffix).append(has_ending ? name.substr(dot) : "");
+}
 
 /// What a file's trailer says.
 struct object_facts {
     std::uint64_t stamp = 0; ///< Random. It names the file, so an object's name never becomes a path.
     std::uint64_t size = 0;
-    std::uint64_t source_size = 0;
-    std::int64_t modified = 0; ///< In the source, or when it was published.
-    std::uint64_t key = 0;     ///< A digest of what names the source and the decoder.
+    std::uint64_t source_size = 0; ///< Of the whole file. A replica has the stamp of the published object here.
+    std::int64_t modified = 0;     ///< In the source, or when it was published.
+    std::uint64_t key = 0;         ///< A digest of what names the source and the decoder.
     std::uint64_t published = 0;
 };
 
 struct object : object_facts {
-    std::string name;
+    std::string name;           ///< Its key.
     std::uint64_t sequence = 0; ///< Orders what a node has published in this job. It is 0 for an earlier job's.
+
+    std::uint64_t version() const { return version_of(name, source_size, modified); }
 };
 
 struct object_trailer {
     object_facts facts;
     std::uint64_t name_size = 0;
-    std::uint64_t version = format_version;
+    std::uint64_t version = 0;
     std::uint64_t sum = 0;
 
     std::uint64_t sum_with(std::string_view name) const {
@@ -58,12 +72,13 @@ inline object describe_object(std::string const& path) {
     object_trailer trailer;
     if (size < sizeof trailer) report_damage(in, "is cut short");
     read_exactly(in, size - sizeof trailer, std::as_writable_bytes(std::span(&trailer, 1)));
-    if (trailer.version != format_version || trailer.name_size > max_name_size || trailer.facts.size > size ||
+    if (trailer.name_size > max_key_size || trailer.facts.size > size ||
         file_size_of(trailer.facts.size, trailer.name_size) != size)
         report_damage(in, "has the wrong size");
     std::string name(trailer.name_size, '\0');
     read_exactly(in, size - sizeof trailer - name.size(), std::as_writable_bytes(std::span(name)));
-    if (trailer.sum != trailer.sum_with(name) || !path.ends_with(object_path("/", trailer.facts.stamp)))
+    if (trailer.sum != trailer.sum_with(name) || trailer.version != format_version_for(name) ||
+        !path.ends_with(object_path("/", trailer.facts.stamp)))
         report_damage(in, "has a damaged trailer");
     return {trailer.facts, std::move(name)};
 }
@@ -129,7 +144,8 @@ public:
 
     /// Returns the file's `status_digest`.
     std::uint64_t finish(bool durable) {
-        object_trailer trailer{.facts = what_, .name_size = what_.name.size()};
+        object_trailer trailer{
+            .facts = what_, .name_size = what_.name.size(), .version = format_version_for(what_.name)};
         trailer.sum = trailer.sum_with(what_.name);
         out_.write(bytes_in(sums_));
         out_.write(std::as_bytes(std::span(what_.name)));

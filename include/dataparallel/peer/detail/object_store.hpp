@@ -17,9 +17,9 @@ public:
           folder_(open_file(std::move(folder), O_PATH | O_DIRECTORY)),
           policy_(table.uses()) {}
 
-    /// Takes over earlier jobs' objects. Copies that no read of this job can ask for give way to any newcomer. What was
+    /// Takes over earlier jobs' objects. Copies that do not belong here in this job give way to any newcomer. What was
     /// published under another key only takes up its room.
-    void adopt(std::vector<object> found, std::uint64_t key, std::function<bool(object const&)> const& is_at_home) {
+    void adopt(std::vector<object> found, std::uint64_t key, std::function<bool(object const&)> const& belongs_here) {
         std::scoped_lock const lock(mutex_);
         // A crash can leave two files of one name. The later one in this order replaces the other.
         std::ranges::sort(found, {}, [](object const& what) { return std::pair(what.published, what.modified); });
@@ -30,19 +30,25 @@ public:
                 foreign_.bytes += what.size;
                 continue;
             }
-            bool const can_be_read = what.key == key && is_at_home(what);
-            insert(std::move(what), can_be_read ? eviction_policy::earlier_job : eviction_policy::never);
+            bool const is_spare = what.key != key || !belongs_here(what);
+            insert(std::move(what), is_spare, is_spare ? eviction_policy::never : eviction_policy::earlier_job);
         }
-        evict(policy_.choose(excess_with(0), eviction_policy::any_time));
+        evict(policy_.choose(excess_with(0), {.copies = eviction_policy::any_time}));
     }
 
     /// Null unless the object is here and is known to be current.
-    object_ref find(std::string const& name) {
+    object_ref find(std::string const& name, std::uint64_t version = 0) {
         std::scoped_lock const lock(mutex_);
         auto const found = index_.find(name);
         if (found == index_.end()) return nullptr;
         auto const& kept = found->second;
-        return kept.checked || kept.what->published != 0 ? use(kept) : nullptr;
+        return (kept.checked || kept.what->published != 0) && kept.what->version() == version ? use(kept) : nullptr;
+    }
+
+    object_ref find_stamped(std::string const& name, std::uint64_t stamp) {
+        std::scoped_lock const lock(mutex_);
+        entry const* const kept = entry_of(name, stamp);
+        return kept == nullptr ? nullptr : use(*kept);
     }
 
     /// Returns an earlier copy if it was made from this state of the source, and otherwise removes it. `invalidations`
@@ -67,6 +73,7 @@ public:
     void invalidate(std::string const& name) {
         std::scoped_lock const lock(mutex_);
         ++invalidations_;
+        if (auto const replica = key_of(name, part::replica); index_.contains(replica)) erase(replica);
         auto const found = index_.find(name);
         if (found == index_.end()) return;
         found->second.checked = false;
@@ -75,17 +82,19 @@ public:
 
     std::uint64_t invalidations() const { return invalidations_; }
 
-    /// Keeps a copy of a file of the source, of which a read wants `wanted` bytes. `invalidations` is as for `confirm`.
-    /// Null if the policy or the disk refuses.
-    object_ref keep_copy(object what, std::uint64_t wanted, std::uint64_t invalidations, content_writer const& write) {
+    /// Keeps a copy of which a read wants `wanted` bytes. `invalidations` is as for `confirm`. Null if the policy or
+    /// the disk refuses.
+    object_ref keep_copy(object what, std::uint64_t wanted, std::uint64_t invalidations, content_writer const& write,
+                         bool is_spare = false) {
         std::unique_lock lock(mutex_);
         if (clock::now() < no_writes_until_) return nullptr;
-        if (!reserve(what.size, eviction_policy::earlier_job).is_enough &&
-            !reserve(what.size, policy_.note_miss(what, wanted)).is_enough)
-            return nullptr;
+        bool const has_room = is_spare ? reserve(what.size, {.spares = eviction_policy::earlier_job}).is_enough
+                                       : reserve(what.size, {}).is_enough ||
+                                             reserve(what.size, {.copies = policy_.note_miss(what, wanted)}).is_enough;
+        if (!has_room) return nullptr;
         try {
             std::uint64_t const verified_as = write_unlocked(lock, what, false, write);
-            auto& made = insert(std::move(what), ++table_.uses(), verified_as);
+            auto& made = insert(std::move(what), is_spare, ++table_.uses(), verified_as);
             made.checked = invalidations == invalidations_;
             made.unread = made.what->published == 0;
             return made.what;
@@ -95,27 +104,20 @@ public:
         }
     }
 
-    /// Keeps an only copy, evicting what it must, and waiting for reads of that to end. The object that it replaces
-    /// stays until the new one is whole.
+    /// Keeps an only copy. The object that it replaces stays until the new one is whole.
     object_ref keep_published(object what, bool durable, content_writer const& write) {
         std::unique_lock lock(mutex_);
-        auto const deadline = after(shared_.options.timeout);
-        while (true) {
-            shared_.require_running();
-            auto const room = reserve(what.size, eviction_policy::any_time);
-            if (room.is_enough) break;
-            if (!room.is_enough_once_reads_end || clock::now() >= deadline)
-                fail<cache_error>("peer_cache: cannot publish '", what.name, "' of ", what.size, " bytes: capacity is ",
-                                  shared_.options.capacity, ", and too much of it is published, held or in use",
-                                  foreign_.bytes == 0 ? "" : message(" (", foreign_.bytes, " bytes under another key)"),
-                                  "; withdraw objects or raise capacity");
-            lock.unlock();
-            std::this_thread::sleep_for(std::chrono::milliseconds(1));
-            lock.lock();
-        }
+        insist_on_room(lock, "publish", what);
         std::uint64_t const verified_as = write_unlocked(lock, what, durable, write);
         std::uint64_t const now = what.sequence = ++table_.uses();
-        return insert(std::move(what), now, verified_as).what;
+        return insert(std::move(what), false, now, verified_as).what;
+    }
+
+    /// Takes room for a plain file, which the caller writes.
+    object_ref keep_plain(object what) {
+        std::unique_lock lock(mutex_);
+        insist_on_room(lock, "make a local file of", what);
+        return insert(std::move(what), true, ++table_.uses()).what;
     }
 
     struct read_note {
@@ -165,12 +167,24 @@ public:
         return all;
     }
 
+    /// Calls `visit(key)` for the copies that are not spare.
+    void for_each_copy(std::function<void(std::string_view)> const& visit) const {
+        std::scoped_lock const lock(mutex_);
+        for (auto const& [key, kept] : index_)
+            if (!kept.is_spare && kept.what->published == 0) visit(key);
+    }
+
     peer_traffic content() const {
         std::scoped_lock const lock(mutex_);
         return {index_.size() + foreign_.objects, used_};
     }
 
     object_reader open(object const& what) const { return {folder_, what.stamp, what.size}; }
+
+    std::string path_of(object const& what) const {
+        if (part_in(what.name) != part::plain) return object_path(folder_.name(), what.stamp);
+        return object_path(folder_.name(), what.stamp, plain_suffix_for(name_in(what.name)));
+    }
 
 private:
     struct entry : eviction_policy::candidate {
@@ -192,7 +206,7 @@ private:
     }
 
     /// Its bytes are already counted in `used_`. A copy yields to a published object, which is then returned.
-    entry& insert(object what, std::uint64_t last_use, std::uint64_t verified_as = 0) {
+    entry& insert(object what, bool is_spare, std::uint64_t last_use, std::uint64_t verified_as = 0) {
         if (auto const old = index_.find(what.name); old != index_.end()) {
             if (old->second.what->published > what.published) {
                 delete_file(what);
@@ -201,7 +215,8 @@ private:
             erase(what.name);
         }
         auto const made = std::make_shared<object const>(std::move(what));
-        entry& kept = index_.emplace(made->name, entry{{made, table_.add(*made)}}).first->second;
+        entry& kept =
+            index_.emplace(made->name, entry{{made, table_.add(*made, made->version()), is_spare}}).first->second;
         kept.shared->last_use = last_use;
         kept.shared->verified_as = verified_as;
         if (made->published != 0)
@@ -212,7 +227,7 @@ private:
     }
 
     void delete_file(object const& what) {
-        ::unlink(object_path(folder_.name(), what.stamp).c_str());
+        ::unlink(path_of(what).c_str());
         used_ -= what.size;
     }
 
@@ -234,14 +249,32 @@ private:
         return used_ - std::min(used_, shared_.options.capacity.value() - size);
     }
 
-    /// Takes room for `size` bytes, if evicting copies that were last used before `idle_before` makes enough.
-    eviction_policy::choice reserve(std::uint64_t size, std::uint64_t idle_before) {
+    /// Takes room for `size` bytes, if evicting copies that are idle enough makes enough.
+    eviction_policy::choice reserve(std::uint64_t size, eviction_policy::idle_before limits) {
         if (size > shared_.options.capacity) return {};
-        auto chosen = policy_.choose(excess_with(size), idle_before);
+        auto chosen = policy_.choose(excess_with(size), limits);
         if (!chosen.is_enough) return chosen;
         evict(chosen);
         used_ += size;
         return chosen;
+    }
+
+    /// Reserves room by evicting what it must, and waits for reads of that to end.
+    void insist_on_room(std::unique_lock<std::mutex>& lock, std::string_view verb, object const& what) {
+        for (auto const deadline = after(shared_.options.timeout);;) {
+            shared_.require_running();
+            auto const room = reserve(what.size, {.copies = eviction_policy::any_time});
+            if (room.is_enough) return;
+            if (!room.is_enough_once_reads_end || clock::now() >= deadline)
+                fail<cache_error>("peer_cache: cannot ", verb, " '", name_in(what.name), "' of ", what.size,
+                                  " bytes: capacity is ", shared_.options.capacity,
+                                  ", and too much of it is published, held or in use",
+                                  foreign_.bytes == 0 ? "" : message(" (", foreign_.bytes, " bytes under another key)"),
+                                  "; withdraw objects, end holds or raise capacity");
+            lock.unlock();
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));
+            lock.lock();
+        }
     }
 
     /// Writes into reserved room, which a failure gives back. Stamps `what`, and returns its file's `status_digest`.
@@ -249,7 +282,7 @@ private:
                                  content_writer const& write) {
         lock.unlock();
         auto const undo = [&] {
-            ::unlink(object_path(folder_.name(), what.stamp).c_str());
+            ::unlink(path_of(what).c_str());
             lock.lock();
             used_ -= what.size;
         };

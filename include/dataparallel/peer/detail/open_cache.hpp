@@ -25,11 +25,8 @@ struct open_cache {
             address = place.address();
             open_node(digest_of(shared.options.key, from.decodes(), root));
         });
-        // Reading a folder can take long. Ranks keep meeting meanwhile, so the communicator names one that stops.
-        for (int all_are_ready = 0; all_are_ready == 0;)
-            all_are_ready = all_reduce(comm, tasks->try_wait(after(wait_slice)) ? 1 : 0, op::min);
+        await_tasks(comm);
         run_together(comm, [&] {
-            tasks->throw_first_failure();
             if (own) serving = std::make_unique<server>(shared, *own, address, place.job().token);
         });
         place.share_endpoints(comm, serving ? serving->endpoint() : tcp::endpoint());
@@ -38,7 +35,12 @@ struct open_cache {
             calls = std::make_unique<client>(shared, place, from, own.get());
             closing = std::make_unique<close_barrier>(shared, place.job(), calls->net, from, comm);
             check_reach();
+            if (!own) return;
+            own->copy_from_peers(std::bind_front(&transfer::read_original, &calls->objects.nodes()));
+            if (follows_readers())
+                tasks->add("reporting the copies", [this] { calls->published.report_kept(own->store()); });
         });
+        if (follows_readers()) await_tasks(comm);
     }
 
     /// Stops serving and frees the folder. If a call of the source or the decoder still runs at the deadline, it is
@@ -80,13 +82,29 @@ struct open_cache {
     std::unique_ptr<task_queue> tasks;
 
 private:
+    bool follows_readers() const { return shared.options.placement == peer_placement::first_reader; }
+
+    /// Work on a large folder takes long. Ranks keep meeting meanwhile, so the communicator names one that stops.
+    void await_tasks(any_communicator& comm) const {
+        for (int all_are_ready = 0; all_are_ready == 0;)
+            all_are_ready = all_reduce(comm, tasks->try_wait(after(wait_slice)) ? 1 : 0, op::min);
+        run_together(comm, [&] { tasks->throw_first_failure(); });
+    }
+
+    bool belongs_here(object const& what) const {
+        auto const& options = shared.options;
+        part const form = part_in(what.name);
+        if (form != part::whole && chunk_in(what.name).chunk_bytes != options.chunk_bytes.value()) return false;
+        return follows_readers() || place.job().home_of(what.name) == place.job().mine;
+    }
+
     void open_node(std::uint64_t key) {
         auto const& job = place.job();
         own = std::make_unique<node>(shared, from, place.table(), job.folder, key, job.rank);
         for (auto const rank : place.neighbours()) own->ranks().expect(rank);
         tasks->add("reading the folder", [this, &job, key] {
             own->store().adopt(scan_folder(job.folder, shared), key,
-                               [&](object const& what) { return job.home_of(what.name) == job.mine; });
+                               [this](object const& what) { return belongs_here(what); });
         });
     }
 

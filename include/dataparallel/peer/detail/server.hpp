@@ -162,8 +162,9 @@ private:
 
     void start_work(session_ref const& asker) {
         auto const& request = asker->request;
-        bool const needs_name = request.kind != kind::heartbeat && request.kind != kind::list;
-        if (request.sum != sum_of(request, request.text) || (needs_name && !is_file_name(request.text)))
+        bool const needs_name =
+            request.kind != kind::heartbeat && request.kind != kind::list && request.kind != kind::kept;
+        if (request.sum != sum_of(request, request.text) || (needs_name && !is_file_name(name_in(request.text))))
             return drop(asker, true);
         asker->trusted = true;
         if (auto const reply = node_.answer_at_once(request)) return end_work(asker, asker->send_at_once(*reply));

@@ -109,7 +109,7 @@ private:
         std::vector<std::byte> piece;
         checksum sum;
         for (std::uint64_t left = request.size; left > 0; left -= piece.size()) {
-            piece.resize(std::min<std::uint64_t>(left, chunk_size));
+            piece.resize(std::min<std::uint64_t>(left, slice_size));
             link_.receive(piece);
             sum.add(piece);
             try {

@@ -13,6 +13,10 @@ namespace dataparallel::detail::peer {
 
 using shared_bytes = std::shared_ptr<std::vector<std::byte> const>;
 
+[[noreturn]] inline void report_change(std::string_view name) {
+    fail<storage_error>("peer_cache: '", name, "' changed while it was read; read it again");
+}
+
 /// The source as one rank sees it: counted, and decoded if the user wishes. The cache calls the user's code only here.
 class source_reader {
 public:
@@ -55,7 +59,7 @@ public:
     /// Call it after reading a file whose bytes will be kept: new bytes under the old time would pass for the old file.
     void require_unchanged(file_info const& info) const {
         if (auto const now = stat(info.name); now.size != info.size || now.modified != info.modified)
-            fail<storage_error>("peer_cache: '", info.name, "' changed while it was read; read it again");
+            report_change(info.name);
     }
 
     /// Decodes a file, of whose result the caller will use `wanted` bytes. The last few results stay in memory until
