@@ -1,4 +1,4 @@
-dataparallel_example(unet3d SOURCES unet3d.cpp COMPONENTS peer format loader hdfs mpi shm)
+dataparallel_example(unet3d SOURCES unet3d.cpp COMPONENTS peer archive loader hdfs mpi shm)
 
 function(dataparallel_check_unet3d mode)
   add_test(NAME unet3d_${mode} COMMAND "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/check" $<TARGET_FILE:unet3d> ${mode} ${ARGN})

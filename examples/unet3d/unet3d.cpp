@@ -1,21 +1,22 @@
-// Training in the manner of DLIO's UNet3D workload: one large sample in each file, shuffled epochs, and a pause that
-// stands for the GPU. It prints where each epoch's bytes came from.
+// Training in the manner of DLIO's UNet3D workload: one large sample in each .npz file, shuffled epochs, and a pause
+// that stands for the GPU. It prints where each epoch's bytes came from.
 
+#include "chrome_trace.hpp"
 #include "rate_limited.hpp"
+#include "volumes.hpp"
 
 #include <dataparallel/comm/reduce.hpp>
 #include <dataparallel/format/sample_files.hpp>
 #include <dataparallel/load/loader.hpp>
+#include <dataparallel/order/shard.hpp>
 #include <dataparallel/order/shuffle.hpp>
 #include <dataparallel/peer/peer_cache.hpp>
 #include <dataparallel/plan/batch.hpp>
 #include <dataparallel/storage/hdfs.hpp>
+#include <dataparallel/storage/listing.hpp>
 #include <dataparallel/storage/local.hpp>
 
 #include <support/ranks.hpp>
-
-#include <fstream>
-#include <random>
 
 namespace {
 
@@ -24,6 +25,7 @@ namespace fs = std::filesystem;
 struct settings {
     fs::path data;
     fs::path cache;
+    fs::path trace;
     dp::hdfs_storage_options hdfs;
     std::string address;
     int files = 64;
@@ -34,41 +36,45 @@ struct settings {
     int ranks_per_node = 1;
     double source_rate = 25;
     std::uint64_t capacity_mib = 1024;
+    std::string placement = "home";
+    bool keep_remote = false;
+    bool contiguous = false;
     bool no_cache = false;
 };
 
-/// A sample is noise that ends in its own checksum, so that training can tell if it gets a wrong byte.
+constexpr std::string_view own_prefix = "noise_";
+
 void make_samples(settings const& job) {
     fs::create_directories(job.data);
-    for (int file = 0; file < job.files; ++file) {
-        std::mt19937_64 random(static_cast<std::uint64_t>(file));
-        auto const mean_words = static_cast<std::size_t>(job.sample_kib) * 128;
-        std::vector<std::uint64_t> words(mean_words / 2 + random() % mean_words);
-        std::ranges::generate(words, random);
-        words.back() = XXH3_64bits(words.data(), (words.size() - 1) * sizeof words[0]);
-        std::ofstream out(job.data / ("volume_" + std::to_string(file)), std::ios::binary);
-        out.write(reinterpret_cast<char const*>(words.data()), std::ssize(std::as_bytes(std::span(words))));
-        if (!out.flush()) throw dp::storage_error("cannot write samples into " + job.data.string());
-    }
+    for (int file = 0; file < job.files; ++file)
+        write_volume(job.data / (std::string(own_prefix) + std::to_string(file) + ".npz"),
+                     static_cast<std::uint64_t>(file), static_cast<std::size_t>(job.sample_kib) << 10);
 }
 
-std::size_t verify_sample(std::span<std::byte const> sample) {
-    std::uint64_t sum = 0;
-    if (sample.size() >= sizeof sum) std::memcpy(&sum, sample.last(sizeof sum).data(), sizeof sum);
-    if (sample.size() < sizeof sum || sum != XXH3_64bits(sample.data(), sample.size() - sizeof sum))
-        throw dp::data_error("a sample fails its checksum; --data must hold only what this example made");
-    return sample.size();
+/// This rank's consecutive run of the files. The last ranks repeat a few, so that all take equally many steps.
+std::vector<dp::file_info> contiguous_shard(dp::any_communicator& comm, std::vector<dp::file_info> const& all) {
+    std::vector<dp::file_info> mine;
+    for (auto const file :
+         dp::indices(all.size()) |
+             dp::shard({.rank = comm.rank(), .ranks = comm.size(), .layout = dp::shard_layout::contiguous}))
+        mine.push_back(all[file]);
+    return mine;
 }
 
 /// A loader for each epoch keeps prefetching from blurring the epochs' counters. A trainer would use one for all.
 void train_epoch(dp::any_communicator& comm, settings const& job, dp::file_records const& samples, int epoch) {
+    // A rank with a shard of its own shuffles it alone.
+    int const rank = job.contiguous ? 0 : comm.rank();
+    int const ranks = job.contiguous ? 1 : comm.size();
     auto const plan_of = [&](std::uint64_t) -> dp::plan {
         return dp::indices(samples.size()) | dp::shuffle({.seed = 7, .epoch = epoch}) |
-               dp::batch({.size = job.batch_size, .batches_per_step = comm.size()});
+               dp::batch({.size = job.batch_size, .batches_per_step = ranks});
     };
+    bool const are_ours =
+        std::ranges::all_of(samples.files(), [](auto const& file) { return file.name.starts_with(own_prefix); });
+    auto const unpack = [are_ours](std::span<std::byte const> file) { return unpack_volume(file, are_ours); };
     auto const collate = [](std::span<std::size_t> sizes) { return sizes.size(); };
-    dp::loader batches(plan_of, samples, verify_sample, collate,
-                       {.rank = comm.rank(), .ranks = comm.size(), .max_read_bytes = 1});
+    dp::loader batches(plan_of, samples, unpack, collate, {.rank = rank, .ranks = ranks, .max_read_bytes = 1});
     while (batches.next()) {
         std::this_thread::sleep_for(std::chrono::milliseconds(job.compute_ms));
         dp::barrier(comm); // Stands for the exchange of gradients.
@@ -86,17 +92,22 @@ dp::any_storage open_source(dp::any_communicator& comm, settings const& job) {
 void train(dp::any_communicator& comm, settings const& job) {
     dp::any_storage source = open_source(comm, job);
     if (job.source_rate > 0) source = rate_limited(source, job.source_rate * 1e6);
+    chrome_trace trace(comm);
     std::optional<dp::peer_cache> cache;
     if (!job.no_cache) {
         // On a cluster every rank names the same folder of its own node's disk. Here nodes are folders side by side.
-        cache.emplace(comm, source,
-                      dp::peer_cache_options{.directory = job.cache / std::to_string(comm.rank() / job.ranks_per_node),
-                                             .capacity = job.capacity_mib << 20,
-                                             .address = job.address,
-                                             .key = job.hdfs.host.empty() ? job.data.string() : job.hdfs.root});
-        source = *cache;
+        dp::peer_cache_options options{.directory = job.cache / std::to_string(comm.rank() / job.ranks_per_node),
+                                       .capacity = job.capacity_mib << 20,
+                                       .address = job.address,
+                                       .key = job.hdfs.host.empty() ? job.data.string() : job.hdfs.root,
+                                       .placement = job.placement == "home" ? dp::peer_placement::home
+                                                                            : dp::peer_placement::first_reader,
+                                       .keep_remote = job.keep_remote};
+        if (!job.trace.empty()) options.on_read = [&trace](dp::peer_read const& read) { trace.add(read); };
+        source = cache.emplace(comm, source, options);
     }
-    dp::file_records const samples(source, source.list(""));
+    auto const files = dp::list_files(source, {.suffix = ".npz"});
+    dp::file_records const samples(source, job.contiguous ? contiguous_shard(comm, files) : files);
 
     if (comm.rank() == 0) std::printf("epoch  seconds    local     peer   source\n");
     std::array<double, 3> before{};
@@ -118,6 +129,7 @@ void train(dp::any_communicator& comm, settings const& job) {
         before = bytes;
     }
     if (cache) cache->close();
+    if (!job.trace.empty()) trace.write(comm, job.trace);
 }
 
 } // namespace
@@ -128,7 +140,7 @@ int main(int argc, char** argv) {
     rank_runner const runner(app);
     settings job;
     auto const positive = CLI::Range(1, 1 << 20);
-    app.add_option("--data", job.data, "The samples' folder, filled if it is empty [a temporary one]");
+    app.add_option("--data", job.data, "Holds .npz files with an array x; filled if it is empty [a temporary one]");
     app.add_option("--cache", job.cache, "Holds a folder for each node, which a rerun reuses [a temporary one]");
     app.add_option("--files", job.files, "Samples to make")->check(positive);
     app.add_option("--sample-kib", job.sample_kib, "Their mean size; UNet3D's is about 143,000")->check(positive);
@@ -140,7 +152,13 @@ int main(int argc, char** argv) {
     app.add_option("--capacity-mib", job.capacity_mib, "Of each node's cache")->check(CLI::Range(1, 1 << 30));
     app.add_option("--ranks-per-node", job.ranks_per_node)->check(positive);
     app.add_option("--address", job.address, "The address or interface to listen on, across hosts");
-    app.add_flag("--no-cache", job.no_cache, "Read the source directly");
+    app.add_option("--placement", job.placement, "Which node keeps a file")
+        ->check(CLI::IsMember({"home", "first_reader"}));
+    app.add_flag("--keep-remote", job.keep_remote, "Keep copies of what other nodes send, while there is room");
+    app.add_flag("--contiguous", job.contiguous, "Each rank shuffles its own run of the files, in every epoch");
+    auto* const no_cache = app.add_flag("--no-cache", job.no_cache, "Read the source directly");
+    app.add_option("--trace", job.trace, "Write the cache's reads into this file, in Chrome's trace format")
+        ->excludes(no_cache);
     int hdfs_port = 9870;
     auto* const hdfs = app.add_option("--hdfs", job.hdfs.host, "Read the samples from this NameNode");
     app.add_option("--hdfs-port", hdfs_port, "Its WebHDFS port")->check(CLI::Range(1, 65535))->needs(hdfs);
