@@ -1,4 +1,5 @@
-// The token store and token files. It prints the tables of docs/benchmarks/tokens.md.
+// Usage: bench_tokens [memory|speed]
+// It prints the tables of docs/benchmarks/tokens.md.
 
 #include <support/files.hpp>
 #include <support/memory.hpp>
@@ -110,14 +111,20 @@ void print_search() {
 
 } // namespace
 
-int main() try {
-    std::puts("| samples | making the store, MiB | opening it and an epoch, MiB |");
-    print_memory(200'000);
-    print_memory(2'000'000);
-    std::puts("| tokens a sample | workers | without spans, M tokens/s | with | ratio |");
-    print_speed(100'000, 256);
-    print_speed(500'000, 32);
-    print_search();
+int main(int argc, char** argv) try {
+    std::string_view const only = argc > 1 ? argv[1] : "";
+    std::setvbuf(stdout, nullptr, _IOLBF, 0);
+    if (only != "speed") {
+        std::puts("| samples | making the store, MiB | opening it and an epoch, MiB |");
+        print_memory(200'000);
+        print_memory(2'000'000);
+    }
+    if (only != "memory") {
+        std::puts("| tokens a sample | workers | without spans, M tokens/s | with | ratio |");
+        print_speed(50'000, 256);
+        print_speed(300'000, 32);
+        print_search();
+    }
 } catch (std::exception const& failure) {
     std::fprintf(stderr, "%s\n", failure.what());
     return 1;

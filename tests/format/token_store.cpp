@@ -221,6 +221,30 @@ TEST_CASE("a token that does not fit its store is an error even where bad record
                       says("record 0 of 'a'") && says("70000") && says("wider"));
 }
 
+TEST_CASE("a token store keeps the sequences of a sample, and one of version 1 opens") {
+    scratch_folder const cache;
+    auto const lines = sentences_in(storage_of({{"a", "a\n#\n"}}));
+    auto const make = [&](std::uint64_t second) {
+        line_parser const parse = [=](std::string_view line) {
+            if (line == "#") return parsed_samples{};
+            return parsed_samples{{{1, 2, 1, 3, 4}, {{1, 1}, {3, 2}}, {2, second}}, {{7}}};
+        };
+        return dp::make_token_store(one_rank, lines, parse, {.directory = cache.path(), .key = "pairs"});
+    };
+    CHECK_THROWS_WITH(make(4), says("record 0 of 'a': its sequences have 6 tokens together, but it has 5"));
+    auto const released = dp::open_token_store(one_rank, DATAPARALLEL_TESTS_DIR "/fixtures/1.1/token_store",
+                                               {.directory = cache / "index", .verify = true});
+    for (auto const& store : {make(3), released}) {
+        CHECK(describe_store(store) == texts{"1 2 1 3 4 | 1+1 3+2 | 0", "7 | | 0"});
+        CHECK(store.dropped_records() == 1);
+        auto const plan = dp::indices(2) |
+                          dp::pack(dp::sequence_lengths(store.sequences()), {.max_tokens = 12, .multiple_of = 4}) |
+                          dp::train_on(store.trained_spans());
+        CHECK(plan[0][0].sequences() == 3);
+        CHECK(plan[0][0].targets() == 3);
+    }
+}
+
 TEST_CASE("a token store goes on after a rank is killed, on another number of ranks, and reports progress") {
     scratch_folder const root;
     auto const lines = sentences_in(many_sentences());

@@ -33,12 +33,10 @@ public:
     }
 
     /// For `train_on`: a random-access view with a `std::span<token_span const>` for each sample. It keeps them mapped.
-    auto trained_spans() const {
-        return detail::computed_view(this->size(), [starts = tables_.span_starts, spans = tables_.spans](index sample) {
-            auto const bounds = starts.checked(sample, 2);
-            return spans.checked(bounds[0], bounds[1] - bounds[0]);
-        });
-    }
+    auto trained_spans() const { return detail::computed_view(this->size(), tables_.spans); }
+
+    /// For `sequence_lengths`: such a view with the lengths of each sample's sequences.
+    auto sequences() const { return detail::computed_view(this->size(), tables_.sequences); }
 
     /// A random-access view with, for each sample, the number of the source's record that gave it. They ascend.
     auto source_records() const {
@@ -55,7 +53,7 @@ public:
     /// What `open_token_store` takes. It holds all of the store, and may be copied elsewhere.
     std::filesystem::path const& folder() const { return folder_; }
 
-    /// A digest of the tokens and the spans, for a checkpoint. Copying the store keeps it.
+    /// A digest of all that it holds, for a checkpoint. Copying the store keeps it.
     std::string identity() const { return identity_; }
 
 private:

@@ -17,10 +17,13 @@ struct token_store_options {
     count part_bytes = 4 << 20;
 };
 
-/// What a parser returns for a sample of which only some tokens carry a loss. Any type with these two members will do.
+/// What a parser returns for a sample of which only some tokens carry a loss. Any type with these members will do, and
+/// it may lack `sequences`.
 struct tokenised_sample {
     std::vector<std::int32_t> tokens = {};
     std::vector<token_span> trained = {}; ///< No token carries a loss if it is empty.
+    /// Where the tokens are several sequences end to end, such as a preference pair, the length of each.
+    std::vector<std::uint64_t> sequences = {};
 };
 
 /// Marks a parser that takes a `std::span` of up to `max_records` records, and returns a sized range with a result for

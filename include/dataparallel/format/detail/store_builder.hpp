@@ -6,6 +6,7 @@
 #include <dataparallel/records/same_files.hpp>
 
 #include <algorithm>
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -16,6 +17,7 @@
 #include <span>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace dataparallel::detail {
@@ -183,11 +185,12 @@ private:
     template <class Parsed>
     std::uint64_t add_samples(index number, Parsed& parsed) {
         if constexpr (holds_integers<Parsed>) {
-            add_spans(number, std::array{token_span{0, add_tokens(parsed)}});
+            std::uint64_t const length = add_tokens(parsed);
+            add_note(number, std::array{token_span{0, length}}, {&length, 1});
             return 1;
         } else if constexpr (requires { parsed.tokens, parsed.trained; }) {
-            add_tokens(parsed.tokens);
-            add_spans(number, parsed.trained);
+            std::uint64_t const length = add_tokens(parsed.tokens);
+            add_note(number, parsed.trained, sequences_of(parsed, length));
             return 1;
         } else if constexpr (requires { parsed.has_value(), *parsed; }) {
             return parsed.has_value() ? add_samples(number, *parsed) : 0;
@@ -211,14 +214,27 @@ private:
         return static_cast<std::uint64_t>(std::ranges::distance(tokens));
     }
 
+    template <class Parsed>
+    static std::vector<std::uint64_t> sequences_of(Parsed& parsed, std::uint64_t length) {
+        std::vector<std::uint64_t> sequences;
+        if constexpr (requires { parsed.sequences; })
+            for (count const one : parsed.sequences) sequences.push_back(one);
+        if (sequences.empty()) return {length};
+        std::uint64_t sum = 0;
+        for (std::uint64_t const one : sequences) sum = checked_add(sum, one, "the sum of its sequences");
+        if (sum != length)
+            fail<data_error>("its sequences have ", sum, " tokens together, but it has ", length,
+                             "; correct the parser");
+        return sequences;
+    }
+
     template <class Spans>
-    void add_spans(index number, Spans&& spans) {
+    void add_note(index number, Spans&& spans, std::span<std::uint64_t const> sequences) {
         notes_.add(number);
         notes_.add(static_cast<std::uint64_t>(std::ranges::distance(spans)));
-        for (token_span const span : spans) {
-            notes_.add(span.first);
-            notes_.add(span.size);
-        }
+        notes_.add(sequences.size());
+        for (token_span const span : spans) notes_.add(std::array{span.first, span.size});
+        notes_.add(sequences);
     }
 
     Source const& source_;

@@ -4,6 +4,7 @@
 
 #include <dataparallel/cache/build_once.hpp>
 #include <dataparallel/cache/detail/checked_file.hpp>
+#include <dataparallel/core/detail/arithmetic.hpp>
 #include <dataparallel/core/token_span.hpp>
 #include <dataparallel/storage/storage.hpp>
 
@@ -12,6 +13,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -34,6 +36,10 @@ public:
         if (buffer_.size() == buffered) flush();
     }
 
+    void add(std::span<std::uint64_t const> numbers) {
+        for (std::uint64_t const number : numbers) add(number);
+    }
+
     void flush() {
         file_.write(std::as_bytes(std::span(buffer_)));
         buffer_.clear();
@@ -50,12 +56,44 @@ struct store_losses {
     std::uint64_t bad = 0;
 };
 
+struct sample_note {
+    std::uint64_t record = 0;
+    std::span<std::uint64_t const> spans; ///< The first token and the size of each.
+    std::span<std::uint64_t const> sequences;
+};
+
+/// Visits the samples in a part's file `notes`. It gives nothing if that is damaged.
+template <class Visit>
+std::optional<store_losses> read_store_notes(std::span<std::uint64_t const> rest, Visit visit) {
+    while (rest.size() >= 3 && 3 + uint128{rest[1]} * 2 + rest[2] <= rest.size()) {
+        sample_note const note{rest[0], rest.subspan(3, 2 * rest[1]), rest.subspan(3 + 2 * rest[1], rest[2])};
+        visit(note);
+        rest = rest.subspan(3 + note.spans.size() + note.sequences.size());
+    }
+    if (rest.size() != 2) return std::nullopt;
+    return store_losses{rest[0], rest[1]};
+}
+
+/// Lists that lie end to end.
+template <class T>
+struct mapped_lists {
+    shared_table<std::uint64_t> starts; ///< Of each list, and then the number of items.
+    shared_table<T> items;
+
+    bool has_lists(std::uint64_t lists) const { return starts.size() == lists + 1 && starts[lists] == items.size(); }
+
+    std::span<T const> operator()(index list) const {
+        auto const bounds = starts.checked(list, 2);
+        return items.checked(bounds[0], bounds[1] - bounds[0]);
+    }
+};
+
 /// What the parts of a store say about their samples, joined.
 struct store_tables {
-    shared_table<std::uint64_t> span_starts; ///< For each sample, and then the number of spans.
-    shared_table<token_span> spans;
     shared_table<std::uint64_t> records;
-    store_losses losses;
+    mapped_lists<token_span> spans;
+    mapped_lists<std::uint64_t> sequences;
+    store_losses losses = {};
 };
 
 /// A finished store, as its manifest describes it.
@@ -102,28 +140,30 @@ public:
 
     /// Writes the files of `store_tables`.
     void join_notes(disk::path const& staging) const {
-        std::array const names{"span_starts", "spans", "records"};
-        number_file starts(staging / names[0]);
-        number_file spans(staging / names[1]);
-        number_file records(staging / names[2]);
+        std::array const names{"records", "span_starts", "spans", "sequence_starts", "sequences"};
+        std::vector<number_file> out;
+        for (char const* name : names) out.emplace_back(staging / name);
+        std::uint64_t spans = 0;
+        std::uint64_t sequences = 0;
+        out[1].add(spans);
+        out[3].add(sequences);
         store_losses losses;
-        std::uint64_t span_count = 0;
-        starts.add(0);
         for (auto const& file : manifest_.files) {
             if (!is_notes(file)) continue;
             auto const name = files() / file.name;
             os::mapping const notes(disk::open(name));
-            auto rest = items_of<std::uint64_t>(notes.bytes());
             if (checksum_of(notes.bytes()) != file.checksum) refuse("'", name.native(), "' does not have its checksum");
-            for (; rest.size() > 2 && rest[1] < rest.size() / 2; rest = rest.subspan(2 + 2 * rest[1])) {
-                records.add(rest[0]);
-                starts.add(span_count += rest[1]);
-                for (std::uint64_t const number : rest.subspan(2, 2 * rest[1])) spans.add(number);
-            }
-            if (rest.size() != 2) refuse("'", name.native(), "' is damaged");
-            losses = {losses.dropped + rest[0], losses.bad + rest[1]};
+            auto const own = read_store_notes(items_of<std::uint64_t>(notes.bytes()), [&](sample_note const& note) {
+                out[0].add(note.record);
+                out[1].add(spans += note.spans.size() / 2);
+                out[2].add(note.spans);
+                out[3].add(sequences += note.sequences.size());
+                out[4].add(note.sequences);
+            });
+            if (!own) refuse("'", name.native(), "' is damaged");
+            losses = {losses.dropped + own->dropped, losses.bad + own->bad};
         }
-        for (number_file* file : {&starts, &spans, &records}) file->flush();
+        for (number_file& file : out) file.flush();
         for (char const* name : names) checked_file::write_sums(staging / name);
         checked_file::write<store_losses>(staging / "losses", {&losses, 1});
     }
@@ -158,14 +198,14 @@ private:
 };
 
 inline store_tables map_store_tables(disk::path const& folder, std::uint64_t samples) {
-    std::string const what = "token_store: the table of spans";
+    std::string const what = "token_store: the index";
+    auto const numbers = [&](char const* name) { return checked_file::map<std::uint64_t>(folder / name, what); };
     auto const losses = checked_file::map<store_losses>(folder / "losses", what);
-    store_tables all{checked_file::map<std::uint64_t>(folder / "span_starts", what),
-                     checked_file::map<token_span>(folder / "spans", what),
-                     checked_file::map<std::uint64_t>(folder / "records", what),
-                     {}};
-    if (losses.size() != 1 || all.records.size() != samples || all.span_starts.size() != samples + 1 ||
-        all.span_starts[samples] != all.spans.size())
+    store_tables all{.records = numbers("records"),
+                     .spans = {numbers("span_starts"), numbers("spans").as<token_span>()},
+                     .sequences = {numbers("sequence_starts"), numbers("sequences")}};
+    if (losses.size() != 1 || all.records.size() != samples || !all.spans.has_lists(samples) ||
+        !all.sequences.has_lists(samples))
         refuse_damaged(what, message("in '", folder.native(), "'"));
     all.losses = losses[0];
     return all;
