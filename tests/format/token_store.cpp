@@ -7,6 +7,7 @@
 #include <dataparallel/load/feed.hpp>
 #include <dataparallel/order.hpp>
 #include <dataparallel/plan.hpp>
+#include <dataparallel/records/any_record_source.hpp>
 
 #include <atomic>
 #include <csignal>
@@ -144,6 +145,13 @@ TEST_CASE("a token store is made again when its source or its key changes") {
     CHECK(under_key("words") == texts{"1 2"});
     CHECK(under_key("words-v2") == texts{"26"});
     CHECK_THROWS_AS(under_key(""), dp::config_error);
+
+    for (char const* line : {"a", "ab"}) { // The files of this source are not known.
+        dp::any_record_source const erased(sentences_in(storage_of({{"a", line}})));
+        CHECK(
+            dp::make_token_store(one_rank, erased, parse_words, {.directory = cache.path(), .key = "k"}).lengths()[0] ==
+            std::string_view(line).size());
+    }
 }
 
 TEST_CASE("a token store reads each unit of its source once, and gives a batch parser batches") {

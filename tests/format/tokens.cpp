@@ -1,5 +1,6 @@
 #include "token_files.hpp"
 
+#include <dataparallel/collate.hpp>
 #include <dataparallel/format/tokens.hpp>
 #include <dataparallel/load/cached_lengths.hpp>
 #include <dataparallel/load/loader.hpp>
@@ -152,6 +153,30 @@ TEST_CASE("rows of one long text hold every token across shards, and only they a
     for (auto const& row : load_token_rows(rows, text)) joined.insert(joined.end(), row.begin(), row.end());
     CHECK((joined == all));
     CHECK(from.stats().bytes == 2 * all.size());
+}
+
+TEST_CASE("with lanes, the ranks read each token of the files once, in runs of documents") {
+    std::mt19937 random(5);
+    memory_storage from;
+    for (char const* name : {"a", "b", "c"}) {
+        tokens16 tokens(20'000);
+        for (auto& token : tokens) token = static_cast<std::uint16_t>(random() % 30);
+        from.write(name, llm_c_file(tokens));
+    }
+    auto const documents = open_tokens(from, {.end_of_document = 0});
+    auto const plan_of = [&](std::uint64_t) {
+        return dp::indices(documents.size()) | dp::block_shuffle({.block_size = 50, .buffer_blocks = 2, .lanes = 4}) |
+               dp::pack(documents.lengths(), {.max_tokens = 512, .batches_per_step = 4});
+    };
+    from.reset_stats();
+    std::uint64_t tokens = 0;
+    for (unsigned rank = 0; rank < 4; ++rank)
+        for (auto const& loaded :
+             dp::loader(plan_of, documents, std::identity(), dp::collate_tokens<>(), {.rank = rank, .ranks = 4}))
+            tokens += loaded.is_filler() ? 0 : loaded.data.shape.tokens;
+    CHECK(tokens == 60'000);
+    CHECK(from.stats().bytes <= 126'000);
+    CHECK(from.stats().reads < documents.size() / 20);
 }
 
 TEST_CASE("a file of more than 2^32 tokens is cut into rows") {

@@ -48,6 +48,8 @@ void add_source_to_key(any_communicator const& comm, Source const& source, cache
         for (file_info const& file : source.files()) times.add(static_cast<std::uint64_t>(file.modified));
         auto const of_ranks = all_gather(comm, times.value());
         for (std::uint64_t const of_copy : std::set(of_ranks.begin(), of_ranks.end())) key.add("times", of_copy);
+    } else {
+        key.add("bytes", run_together(comm, [&] { return std::uint64_t{source.bytes({0, source.size()})}; }));
     }
     run_together(comm, [&] {
         if constexpr (requires { key.add("identity", source.identity()); }) key.add("identity", source.identity());
