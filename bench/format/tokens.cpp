@@ -116,8 +116,8 @@ int main(int argc, char** argv) try {
     std::setvbuf(stdout, nullptr, _IOLBF, 0);
     if (only != "speed") {
         std::puts("| samples | making the store, MiB | opening it and an epoch, MiB |");
-        print_memory(200'000);
-        print_memory(2'000'000);
+        print_memory(500'000);
+        print_memory(5'000'000);
     }
     if (only != "memory") {
         std::puts("| tokens a sample | workers | without spans, M tokens/s | with | ratio |");
