@@ -48,7 +48,7 @@ TEST_CASE("tensors of every type and layout are gathered and broadcast") {
         for (auto const& [type, name] : dp::detail::tensor_types) {
             auto const mine = awkward_tensors(type, comm.rank());
             ensure(are_same_tensors(dp::all_gather(comm, mine)[2], awkward_tensors(type, 2)));
-            auto const handles = mine;
+            tensor_vector const handles(mine.begin(), mine.end());
             dp::broadcast(comm, mine, 1);
             ensure(are_same_tensors(handles, awkward_tensors(type, 1)));
         }

@@ -26,7 +26,7 @@ template <communicator C, detail::tensor_holder T>
 void broadcast(C&& comm, T&& tensors, int root = 0) {
     using plain = std::remove_cvref_t<T>;
     constexpr bool is_variable = std::is_same_v<T, plain&> && detail::travels<plain>;
-    any_communicator const ranks(comm);
+    any_communicator const& ranks = comm;
     detail::tensor_list const mine(tensors);
     bool const sends = ranks.rank() == root;
     bool const takes_any = is_variable && !sends && mine.is_blank();

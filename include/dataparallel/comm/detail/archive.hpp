@@ -108,7 +108,7 @@ public:
 
     std::string_view take(std::size_t bytes) {
         if (bytes > rest_.size()) refuse("it ends too early");
-        std::string_view const taken(rest_.data(), bytes);
+        std::string_view const taken = rest_.substr(0, bytes);
         rest_.remove_prefix(bytes);
         return taken;
     }

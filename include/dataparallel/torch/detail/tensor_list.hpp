@@ -98,6 +98,7 @@ private:
             for (auto& item : value) add_at(item.key(), item.value());
         } else if constexpr (requires { typename plain::mapped_type; }) {
             std::vector<std::tuple<std::string, std::size_t, typename plain::value_type const*>> sorted;
+            sorted.reserve(value.size());
             for (auto const& item : value) sorted.emplace_back(encode(item.first), place++, &item);
             std::ranges::sort(sorted);
             for (auto const& [key, tie_break, item] : sorted) add_at(item->first, item->second);
