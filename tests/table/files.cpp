@@ -94,6 +94,9 @@ TEST_CASE("a cut table is an error, and a damaged one nothing worse") {
         REQUIRE_THROWS_AS(table_of_bytes(whole.substr(0, size), options), dp::data_error);
     CHECK_THROWS_WITH(table_of_bytes(read_file(table_folder() / "small/b.arrow") + whole, options), says("joined"));
 
+    CHECK_THROWS_WITH(table_of_bytes(read_file(DATAPARALLEL_TESTS_DIR "/fuzz/seeds/table/no_schema.arrow"), options),
+                      says("no schema"));
+
     std::size_t refused = 0;
     for (std::size_t at = 0; at < whole.size(); ++at) try {
             std::string damaged = whole;

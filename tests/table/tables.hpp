@@ -36,8 +36,8 @@ inline dp::testing::memory_storage table_in_memory(std::string const& name) {
 
 /// write_files.py has the same rule.
 inline std::vector<int> tokens_of_row(std::uint64_t row, std::uint64_t longest = 23) {
-    std::vector<int> tokens;
-    for (std::uint64_t k = 0; k < row * 5 % longest; ++k) tokens.push_back(static_cast<int>((row * 31 + k * 7) % 100));
+    std::vector<int> tokens(row * 5 % longest);
+    for (std::uint64_t k = 0; k < tokens.size(); ++k) tokens[k] = static_cast<int>((row * 31 + k * 7) % 100);
     return tokens;
 }
 

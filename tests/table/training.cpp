@@ -1,5 +1,6 @@
 #include "tables.hpp"
 
+#include <dataparallel/format/token_store.hpp>
 #include <dataparallel/load/feed.hpp>
 #include <dataparallel/load/row_records.hpp>
 #include <dataparallel/order.hpp>
@@ -139,4 +140,16 @@ TEST_CASE("labels or a mask in a table say which tokens carry the loss") {
     CHECK_THROWS_WITH(open_table("chats", {.columns = {"input_ids"}, .labels = "class"}), says("for each token"));
     CHECK_THROWS_WITH(open_table("chats", {.columns = {"input_ids"}}).trained_spans(), says("needs the option"));
     CHECK(open_table("empty", {.columns = {"ids"}, .labels = "ids"}).trained_spans().empty());
+}
+
+TEST_CASE("a table becomes a token store with one read of each row group") {
+    scratch_folder const cache;
+    auto storage = table_in_memory("large/groups.parquet");
+    dp::table_records const rows(storage, dp::list_files(storage), {.columns = {"ids"}});
+    storage.reset_stats();
+    auto const parse = [](dp::table_row row) { return row.list<int>("ids"); };
+    auto const store =
+        dp::make_token_store<int>(dp::single_communicator(), rows, parse, {.directory = cache.path(), .key = "ids"});
+    CHECK(storage.stats().reads == 160);
+    CHECK(list_copy(store.read({store.size() - 1, 1})[0]) == tokens_of_row(7999, 201));
 }

@@ -175,7 +175,7 @@ def write_hugging_face():
 
 
 def write_expected(samples):
-    """A line for each column of each sample that can be read: the file, the column, and its rows as pyarrow has them."""
+    """A line for each readable column of each sample: the file, the column, and its rows as pyarrow has them."""
 
     def plain(value):
         items = value if isinstance(value, list) else [value]

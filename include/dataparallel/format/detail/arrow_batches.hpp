@@ -40,10 +40,11 @@ public:
     /// A message starts with four bytes of 0xFF and the size of its metadata.
     static constexpr std::uint64_t prefix_bytes = 8;
 
-    arrow_stream(table_input& input, std::uint64_t schema_bytes)
-        : input_(&input),
-          schema_bytes_(schema_bytes),
-          schema_(value_of_result(arrow::ipc::ReadSchema(*open_message(input, {0, schema_bytes}), &memo_))) {
+    arrow_stream(table_input& input, std::uint64_t schema_bytes) : input_(&input), schema_bytes_(schema_bytes) {
+        auto const first = open_message(input, {0, schema_bytes});
+        // Arrow would take any message for a schema here.
+        if (first->type() != arrow::ipc::MessageType::SCHEMA) throw table_fault("it has no schema; copy it again");
+        schema_ = value_of_result(arrow::ipc::ReadSchema(*first, &memo_));
         if (!schema_->is_native_endian()) throw table_fault("it is big-endian; save it again on this machine");
     }
 
