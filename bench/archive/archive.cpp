@@ -65,9 +65,9 @@ struct archive_files {
     std::vector<dp::file_info> listed;
 };
 
-/// 20 shards of 512 samples, each an image of 50 to 150 KB and a label.
+/// 10 shards of 512 samples, each an image of 50 to 150 KB and a label.
 archive_files const& tar_shards() {
-    static archive_files const files(20, "ustar", nullptr, [] {
+    static archive_files const files(10, "ustar", nullptr, [] {
         std::mt19937_64 random(1);
         archive_members members;
         for (int k = 0; k < 512; ++k) {
@@ -84,6 +84,7 @@ archive_files const& tar_shards() {
 /// 40 files of 4,096 lines of about 1 KB, whose words follow Zipf's law.
 archive_files const& compressed_texts(char const* filter) {
     static std::map<std::string, archive_files> made;
+    if (auto const found = made.find(filter); found != made.end()) return found->second;
     std::mt19937_64 random(1);
     std::vector<std::string> words(1 << 15);
     for (auto& word : words)
@@ -119,8 +120,11 @@ void load_archives(dp::plan const& plan, Source const& source, dp::loader_option
     auto const join = [copies](std::span<std::string_view> samples, dp::load_context const& context) {
         std::size_t size = 0;
         for (auto& sample : samples) size += (sample = sample.substr(0, copies ? sample.size() : 1)).size();
-        std::vector<char, dp::batch_allocator<char>> bytes(size, context.memory);
-        for (char* next = bytes.data(); auto const sample : samples) next = std::ranges::copy(sample, next).out;
+        std::vector<std::byte, dp::batch_allocator<>> bytes(size, context.memory);
+        for (std::size_t at = 0; auto const sample : samples) {
+            std::memcpy(&bytes[at], sample.data(), sample.size());
+            at += sample.size();
+        }
         return bytes;
     };
     auto const payload = [](auto const& record) { return payload_of(record); };
