@@ -7,7 +7,7 @@
 #include <dataparallel/order/shuffle.hpp>
 #include <dataparallel/plan/batch.hpp>
 #include <dataparallel/storage/listing.hpp>
-#include <dataparallel/storage/local.hpp>
+#include <dataparallel/storage/mapped.hpp>
 
 #include <support/files.hpp>
 #include <support/memory.hpp>
@@ -143,10 +143,11 @@ dp::plan epoch_of(dp::compressed_line_records const& source, std::uint64_t lanes
            dp::batch({.size = 64, .batches_per_step = lanes});
 }
 
-/// The arguments say whether the page cache is cold, and whether samples are copied.
+/// The arguments say whether the page cache is cold, and whether the shards are mapped.
 void tar_epoch(benchmark::State& state) {
     auto const& files = tar_shards();
-    dp::tar_records const source(files.storage, files.listed);
+    dp::mapped_storage const mapped({.root = files.folder.path()});
+    dp::tar_records const source(state.range(1) != 0 ? dp::any_storage(mapped) : files.storage, files.listed);
     auto const seconds_of = [&](auto const& work) {
         if (state.range(0) != 0) files.drop_from_page_cache();
         return least_seconds(1, work);
@@ -159,17 +160,16 @@ void tar_epoch(benchmark::State& state) {
     };
     double scan_seconds = 1e9;
     double seconds = 1e9;
-    for (int run = 0; run < 3; ++run) {
+    for (int run = 0; run < 5; ++run) {
         scan_seconds = std::min(scan_seconds, seconds_of(scan));
-        seconds =
-            std::min(seconds, seconds_of([&] { load_archives(epoch_of(source), source, {}, state.range(1) != 0); }));
+        seconds = std::min(seconds, seconds_of([&] { load_archives(epoch_of(source), source); }));
     }
     for ([[maybe_unused]] auto _ : state) state.SetIterationTime(seconds);
     state.counters["scan_GB_per_s"] =
         static_cast<double>(source.bytes_before(files.listed.size())) / scan_seconds / 1e9;
     state.counters["of_scan_speed"] = scan_seconds / seconds;
 }
-BENCHMARK(tar_epoch)->ArgsProduct({{0, 1}, {0, 1}})->ArgNames({"cold", "copies"})->Apply(once);
+BENCHMARK(tar_epoch)->Args({1, 0})->Args({0, 0})->Args({0, 1})->ArgNames({"cold", "mapped"})->Apply(once);
 
 /// The baseline is libarchive on one thread, which drops what it unpacks.
 void lines_epoch(benchmark::State& state, char const* filter) {
@@ -228,23 +228,24 @@ void bytes_read(benchmark::State& state) {
 }
 BENCHMARK(bytes_read)->Arg(8)->Arg(64)->ArgName("ranks")->Iterations(1)->Unit(benchmark::kMillisecond);
 
-/// The peak of resident memory in opening a cached index and loading an epoch, for some files and ten times as many.
+/// The peak of resident memory in opening a cached index and loading: one epoch, ten, and one of ten times the files.
 template <class Source>
 void measure_memory(benchmark::State& state, archive_files const& files, std::size_t fewer) {
     scratch_folder const cache;
     for ([[maybe_unused]] auto _ : state)
-        for (std::size_t const times : {1U, 10U}) {
+        for (auto const& [times, epochs] : {std::pair(1U, 1U), {1U, 10U}, {10U, 1U}}) {
             std::vector<dp::file_info> listed;
             while (listed.size() < times * fewer) listed.push_back(files.listed[listed.size() % files.listed.size()]);
             auto const open = [&] {
                 return Source(dp::single_communicator(), files.storage, listed, {.directory = cache.path()});
             };
             open();
+            dp::loader_options const options{.epochs = epochs};
             double const peak = peak_bytes_during([&] {
                 Source const source = open();
-                load_archives(epoch_of(source), source);
+                load_archives(epoch_of(source), source, options);
             });
-            state.counters["MiB_at_" + std::to_string(times)] = peak / (1 << 20);
+            state.counters["MiB_at_" + std::to_string(times) + "x_in_" + std::to_string(epochs)] = peak / (1 << 20);
         }
 }
 
