@@ -269,6 +269,7 @@ TEST_CASE("a blend joins the spans and sequences of its sources") {
     for (sample& one : plain.samples) one.is_trained.assign(one.tokens.size(), true);
     auto const mixed = dp::blend({{dp::indices(20), 1.0}, {dp::indices(30), 1.0}}, {.seed = 3, .size = 40});
     std::vector<sample> samples;
+    samples.reserve(mixed.items());
     for (dp::index number = 0; number < mixed.items(); ++number)
         samples.push_back((mixed.origin(number).source == 0 ? groups : plain).samples[mixed.origin(number).item]);
     dp::column const lengths = mixed.join({dp::sequence_lengths(groups.lengths), plain.sums});

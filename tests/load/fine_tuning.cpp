@@ -150,7 +150,7 @@ TEST_CASE("DPO through a feed has the loss of one process", "[feed][fork]") {
                    : order | dp::bucket(lengths,
                                         {.max_tokens = 64, .multiple_of = mesh.multiple_of(), .batches_per_step = 3})) |
             dp::train_on(pairs.answers);
-        dp::feed batches(comm, mesh, [&](std::uint64_t) { return plan; }, pairs.records,
+        dp::feed batches(comm, mesh, [plan](std::uint64_t) { return dp::plan(plan); }, pairs.records,
                          dp::collate_tokens<>().with(dp::per_sequence("reference", &group::scores)),
                          {.denominator = dp::loss_denominator::step_samples});
         auto const loss_of = [&](fed_tokens const& batch) {
@@ -192,7 +192,7 @@ TEST_CASE("GRPO through a feed has the loss of one process", "[feed][fork]") {
                           dp::train_on(rollouts.answers);
     CHECK_NOTHROW(dp::run_local_ranks({.ranks = 8}, [&](dp::any_communicator& comm) {
         dp::mesh const mesh({.cp = 2, .tp = 2}, comm);
-        dp::feed batches(comm, mesh, [&](std::uint64_t) { return plan; }, rollouts.records,
+        dp::feed batches(comm, mesh, [plan](std::uint64_t) { return dp::plan(plan); }, rollouts.records,
                          dp::collate_tokens<>().with(dp::per_label("old", &group::old_log_probs),
                                                      dp::per_sequence("advantage", &group::scores)),
                          {.loader = {.divide = dp::divide_options{.max_tokens = 32, .max_cp = 2}}});
@@ -235,7 +235,8 @@ TEST_CASE("a feed counts the targets of spans in pieces, without those of a bad 
     }
     CHECK(labels == decltype(labels){{{}, {}}, {{0}, {-100, 7, 8, -100}}, {{2}, {-100, -100, 8, -100}}});
     auto const how_many = [](std::span<std::span<int const>> pieces) { return pieces.size(); };
-    CHECK(dp::feed(comm, mesh, plan_of, records, how_many, options).next().value().step.targets == 3);
+    auto const first = dp::feed(comm, mesh, plan_of, records, how_many, options).next();
+    CHECK((first && first->step.targets == 3));
 }
 
 } // namespace fine_tuning

@@ -265,8 +265,8 @@ TEST_CASE("a stream can keep the end of a long record, and of its column") {
         dp::stream(comm, source, &tokens::size, dp::pack_options{.max_tokens = 4, .oversize = dp::oversize::keep_end},
                    {}),
         [](tokens record) { return record; }, dp::collate_tokens<>().with(dp::per_label("next", std::identity())));
-    auto const batch = batches.next().value();
-    CHECK(std::ranges::equal(batch.data.tokens, tokens{5, 6, 7, 8}));
-    CHECK(std::ranges::equal(batch.data.column<int>("next"), tokens{6, 7, 8, 0}));
+    auto const batch = batches.next();
+    CHECK((batch && std::ranges::equal(batch->data.tokens, tokens{5, 6, 7, 8})));
+    CHECK((batch && std::ranges::equal(batch->data.column<int>("next"), tokens{6, 7, 8, 0})));
     CHECK_FALSE(batches.next());
 }

@@ -55,6 +55,7 @@ void visit_union(Spans&& spans, span_visitor visitor) {
         return;
     }
     std::vector<token_span> copy;
+    copy.reserve(static_cast<std::size_t>(std::ranges::distance(spans)));
     for (token_span const span : spans) copy.push_back(span);
     visit_merged(std::move(copy), visitor);
 }
