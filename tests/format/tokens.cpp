@@ -78,7 +78,7 @@ TEST_CASE("a token file that is wrong is refused with the cause") {
     CHECK_THROWS_WITH(refusal(npy_file("<f4", "(1,)", "abcd")), says("float32, not tokens; read it with npy_records"));
 
     std::string lines;
-    while (lines.size() < 300) lines += "{\"text\": \"ab\"}\r\n";
+    while (lines.size() < 300) lines += "{\"text\": \"The quick brown fox jumps.\"}\r\n";
     for (dp::count const width : {0, 2}) {
         CHECK_THROWS_WITH(refusal(lines, {.token_bytes = width}), says("line_records"));
         CHECK_THROWS_WITH(refusal("PAR1\x15\x04\x15\0"s, {.token_bytes = width}), says("table_records"));
@@ -86,7 +86,8 @@ TEST_CASE("a token file that is wrong is refused with the cause") {
         CHECK_THROWS_WITH(refusal("MMIDIDX\0\0\1"s, {.token_bytes = width}), says("megatron_records"));
     }
     CHECK_NOTHROW(refusal(lines, {.token_bytes = 1}));
-    for (tokens16 const& start : {tokens16{0, 264}, tokens16{640, 5}, tokens16{65279, 1}, tokens16{93, 0}})
+    for (tokens16 const& start :
+         {tokens16{0, 264}, tokens16{640, 5}, tokens16{65279, 1}, tokens16{93, 0}, tokens16(200, 0x200a)})
         CHECK_NOTHROW(refusal(stored_bytes_of(start), {.token_bytes = 2}));
 }
 

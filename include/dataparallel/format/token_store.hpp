@@ -60,7 +60,8 @@ private:
     static megatron_records<Token> map_tokens(any_communicator const& comm, detail::store_folder const& folder,
                                               build_once_options const& cache) {
         auto const disk = run_together(comm, [&] { return mapped_storage({.root = folder.files()}); });
-        return map_megatron<Token>(comm, disk, folder.megatron_files(), cache);
+        // A cache's files never change, and a shuffled batch would look at as many files as it has samples.
+        return map_megatron<Token>(comm, disk, folder.megatron_files(), cache, {.detect_changes = false});
     }
 
     std::filesystem::path folder_;

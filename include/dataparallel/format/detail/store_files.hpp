@@ -6,7 +6,7 @@
 #include <dataparallel/cache/detail/checked_file.hpp>
 #include <dataparallel/core/detail/arithmetic.hpp>
 #include <dataparallel/core/token_span.hpp>
-#include <dataparallel/storage/storage.hpp>
+#include <dataparallel/storage/detail/as_listed.hpp>
 
 #include <algorithm>
 #include <array>

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -52,10 +53,12 @@ inline token_file_header llm_c_header(file_start const& start) {
 /// Whether a file is of the format that it seems to be, where tokens could start in the same way by chance.
 inline bool is_surely(file_format const& format, file_start const& start, std::uint64_t token_bytes) {
     auto const text = as_text(start.bytes());
-    if (format.kind == file_kind::text) {
+    if (format.kind == file_kind::text) { // Wide tokens of such variety have a control character among their bytes.
+        std::bitset<256> seen;
+        for (std::byte const byte : start.bytes()) seen.set(std::to_integer<std::size_t>(byte));
         auto const is_control = [](unsigned char byte) { return byte < '\t' || (byte > '\r' && byte < ' '); };
-        return token_bytes > 1 && text.size() >= 256 && std::ranges::none_of(text, is_control) &&
-               text.find_first_of(" \n") != std::string_view::npos;
+        return token_bytes > 1 && text.size() >= 256 && seen.count() >= 24 && seen[' '] && seen['\n'] &&
+               std::ranges::none_of(text, is_control);
     }
     if (format.kind == file_kind::arrow_stream) { // The size of its schema follows.
         auto const size = text.size() < 8 ? 0 : load_unaligned<std::uint32_t>(&start.bytes()[4]);
