@@ -114,6 +114,7 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
             continue;
         }
         piece const part = pieces[entries.place_of(k)];
+        if (auto const& trained = batch->context().trained) trained->prefetch(part.sample);
         if constexpr (IsStored) cut_piece(tokens_in(sequence(k)), part, cuts);
         for_each_sequence(batch->context(), part, [&](piece const& each) { layout.measure(each.length); });
     }

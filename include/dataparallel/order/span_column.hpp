@@ -74,6 +74,11 @@ public:
         spans_of_(sample, visitor);
     }
 
+    void prefetch(index sample) const override {
+        if constexpr (requires { spans_of_.prefetch(sample); })
+            if (sample < size_) spans_of_.prefetch(sample);
+    }
+
 private:
     std::uint64_t size_;
     char const* what_;
@@ -119,16 +124,34 @@ inline std::shared_ptr<span_source const> copy_spans(span_source const& from, st
                                                  : copy_spans_as<std::uint64_t>(from, size, what, spans);
 }
 
+/// The lists from `begin` on, which `owner` keeps alive.
+template <class Iterator, class VisitList>
+struct listed_spans {
+    Iterator begin;
+    std::shared_ptr<void const> owner;
+    VisitList visit_list;
+
+    decltype(auto) list(index sample) const { return begin[static_cast<std::iter_difference_t<Iterator>>(sample)]; }
+    void operator()(index sample, span_visitor visitor) const { visit_list(list(sample), sample, visitor); }
+
+    /// Only for lists that lie in memory, and are not made on the spot.
+    void prefetch(index sample) const
+        requires std::ranges::contiguous_range<std::iter_reference_t<Iterator>> &&
+                 std::ranges::borrowed_range<std::iter_reference_t<Iterator>>
+    {
+        auto&& items = list(sample);
+        __builtin_prefetch(std::ranges::data(items));
+        __builtin_prefetch(std::ranges::data(items) + std::ranges::distance(items));
+    }
+};
+
 /// The spans that `visit_list(lists[sample], sample, visitor)` gives. A view is held, and anything else is copied.
 template <range_of_lists Lists, class VisitList>
 std::shared_ptr<span_source const> spans_of_lists(Lists&& lists, char const* what, VisitList visit_list) {
     using plain = std::remove_cvref_t<Lists>;
     auto const size = static_cast<std::uint64_t>(std::ranges::size(lists));
     auto const over = [&](auto begin, std::shared_ptr<void const> owner) {
-        return compute_spans(
-            size, what, [begin, owner = std::move(owner), visit_list](index sample, span_visitor visitor) {
-                visit_list(begin[static_cast<std::iter_difference_t<decltype(begin)>>(sample)], sample, visitor);
-            });
+        return compute_spans(size, what, listed_spans<decltype(begin), VisitList>{begin, std::move(owner), visit_list});
     };
     if constexpr (std::ranges::view<plain> || std::derived_from<plain, ::ranges::view_base>) {
         auto const held = std::make_shared<plain>(std::forward<Lists>(lists));
