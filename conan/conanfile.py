@@ -17,7 +17,7 @@ COMPONENTS = {
     "mpi": ["openmpi/[>=4.1]"],
     "cache": [XXHASH],
     "format": [XXHASH],
-    "archive": ["libarchive/[>=3.6]", XXHASH],
+    "archive": ["libarchive/[>=3.6]", "zlib/[>=1.2.11 <2]", XXHASH],
     "table": [ARROW, XXHASH],
     "stored_plan": [XXHASH],
     "loader": [],

@@ -99,7 +99,7 @@ conan() {
   "$conan" profile detect
   printf '%s\n' 'include(default)' '[settings]' compiler.cppstd=20 '[platform_requires]' range-v3/0.12.0 >core
   printf '%s\n' 'include(core)' '[platform_requires]' boost/1.74.0 xxhash/0.8.1 openmpi/4.1.4 libcurl/7.88.1 \
-    nlohmann_json/3.11.2 libarchive/3.6.2 >full
+    nlohmann_json/3.11.2 libarchive/3.6.2 zlib/1.2.13 >full
   for name in arrow libtorch; do "$conan" export "$checkout/tests/packaging/recipes/$name" --no-remote; done
 
   "$conan" create source/conan --no-remote --profile core
@@ -128,7 +128,7 @@ vcpkg() {
   # The names of all dependencies and their features must be those of real ports.
   read -ra all < <(components | tr _ -)
   "${install[@]}" --dry-run "dataparallel[$(joined , "${all[@]}")]" >planned || { cat planned; exit 1; }
-  for name in range-v3 boost-asio boost-interprocess xxhash mpi curl nlohmann-json libarchive; do
+  for name in range-v3 boost-asio boost-interprocess xxhash mpi curl nlohmann-json libarchive zlib; do
     grep -E "^ +\* $name\[" planned
     mkdir -p "system/$name"
     cp "vcpkg/ports/$name/vcpkg.json" "system/$name"
