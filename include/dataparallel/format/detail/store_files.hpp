@@ -142,6 +142,7 @@ public:
     void join_notes(disk::path const& staging) const {
         std::array const names{"records", "span_starts", "spans", "sequence_starts", "sequences"};
         std::vector<number_file> out;
+        out.reserve(names.size());
         for (char const* name : names) out.emplace_back(staging / name);
         std::uint64_t spans = 0;
         std::uint64_t sequences = 0;
