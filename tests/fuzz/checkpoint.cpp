@@ -4,5 +4,6 @@
 
 void fuzz(std::string_view input) {
     dp::checkpoint const at = dp::parse_checkpoint(input);
-    require(dp::parse_checkpoint(dp::to_string(at)) == at);
+    std::string const text = dp::to_string(at);
+    require(dp::parse_checkpoint(text) == at && dp::to_string(dp::parse_checkpoint(text)) == text);
 }

@@ -95,7 +95,7 @@ TEST_CASE("damaged checkpoint text is never accepted") {
         changed[k] ^= 1;
         CHECK_THROWS_AS(dp::parse_checkpoint(changed), dp::checkpoint_error);
     }
-    CHECK_THROWS_WITH(dp::parse_checkpoint("dataparallel-checkpoint version=2 more"), says("version is 2"));
+    CHECK_THROWS_WITH(dp::parse_checkpoint("dataparallel-checkpoint version=3 more"), says("version is 3"));
     CHECK_THROWS_WITH(dp::parse_checkpoint("{\"step\": 3}"), says("does not start with"));
     CHECK_THROWS_WITH(dp::parse_checkpoint(text + " " + text), says("more follows"));
 }

@@ -40,7 +40,8 @@ template <class Data>
 class loader : public detail::next_range<loader<Data>, loaded_batch<Data>> {
 public:
     /// - `plan_of(epoch)` returns the whole job's plan. It is called once for each epoch, in order, and on a worker,
-    ///   so it must not use a communicator. Without a timeout, the first call is on this thread.
+    ///   so it must not use a communicator. Without a timeout, the first call is on this thread. See also
+    ///   `plan_on_caller`.
     /// - `transform(record[, sample_context[, state]])` returns a sample, which may be a view of the record.
     /// - `collate(std::span<Sample>[, load_context[, state]])` returns the `Data`, which must not be such a view.
     /// - `make_state(worker)` runs on each worker's thread before its first batch.
@@ -60,17 +61,7 @@ public:
 
     /// The next batch, or nothing after the last. An error comes in the turn of its batch, and again on each later
     /// call.
-    std::optional<loaded_batch<Data>> next() {
-        auto const job = core().take();
-        if (!job) return std::nullopt;
-        return loaded_batch<Data>{std::move(*static_cast<Data*>(job->data.get())),
-                                  job->from->epoch,
-                                  job->step,
-                                  std::move(job->batch),
-                                  job->slot + 1 == job->step.size(),
-                                  std::move(job->bad),
-                                  job->from->steps.whole()};
-    }
+    std::optional<loaded_batch<Data>> next() { return detail::unpack<loaded_batch<Data>>(core().take()); }
 
     /// Counts the steps whose last batch has been taken, not those that were fetched. It stays right after an error.
     dataparallel::checkpoint checkpoint() const { return core().place(); }

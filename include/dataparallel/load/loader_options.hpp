@@ -69,6 +69,11 @@ struct loader_options {
     bool read_pieces = false;
     /// Divides each step by this rule, in place of dealing it. The loader's `rank` and `ranks` replace the rule's.
     std::optional<divide_options> divide{};
+    /// As in `resume_options`: `resume` may be of another plan, if the steps that are done are the same.
+    bool future_may_differ = false;
+    /// Calls `plan_of` for each later epoch in `next`, on the calling thread, when all batches of the epoch before have
+    /// been taken. So the plan may depend on that epoch's losses. Nothing is read ahead across the epoch's end.
+    bool plan_on_caller = false;
 };
 
 struct loader_stats {

@@ -58,17 +58,7 @@ public:
 
     /// The next batch, or nothing after the last. An error comes in the turn of its batch, and again on each later
     /// call.
-    std::optional<loaded_stream_batch<Data>> next() {
-        auto const job = core().take();
-        if (!job) return std::nullopt;
-        return loaded_stream_batch<Data>{std::move(*static_cast<Data*>(job->data.get())),
-                                         job->from->epoch,
-                                         job->step,
-                                         std::move(job->batch),
-                                         job->slot + 1 == job->step.size(),
-                                         std::move(job->bad),
-                                         job->from->steps.whole()};
-    }
+    std::optional<loaded_stream_batch<Data>> next() { return detail::unpack<loaded_stream_batch<Data>>(core().take()); }
 
     /// Counts the steps whose last batch has been taken, not those that were fetched. It stays right after an error.
     stream_checkpoint checkpoint() const { return core().reached().place; }

@@ -90,10 +90,10 @@ class blend_view : public order {
 public:
     /// For the library's own use.
     blend_view(std::shared_ptr<detail::blend_order const> const& blended, std::vector<index> const& changes,
-               detail::blend_lanes const& lanes)
-        : order(lanes.applied_to({blended, changes})),
+               std::optional<detail::lane_layout> const& lanes)
+        : order(in(lanes, {blended, changes})),
           parts_(blended),
-          places_(lanes.applied_to({indices(blended->size()).shared_source(), changes})) {}
+          places_(in(lanes, {indices(blended->size()).shared_source(), changes})) {}
 
     /// The items of all sources, which every index of this order is below.
     std::uint64_t items() const { return parts_->first_index().back(); }
@@ -153,6 +153,10 @@ private:
                                        " sources; give one for each");
     }
 
+    static order in(std::optional<detail::lane_layout> const& lanes, order const& places) {
+        return lanes ? detail::laned(lanes->with(places)) : places;
+    }
+
     std::shared_ptr<detail::blend_order const> parts_;
     /// Which of the schedule's draws each position holds. Only lanes move them.
     order places_;
@@ -161,8 +165,9 @@ private:
 namespace detail {
 
 /// Each source's weight in draws. By tokens, a weight is divided by its source's mean length.
-inline std::vector<std::uint64_t> blend_weights(std::vector<blend_source> const& sources,
-                                                std::vector<double> const& given, blend_unit unit) {
+template <class Weight>
+std::vector<std::uint64_t> blend_weights(std::vector<blend_source> const& sources, std::vector<Weight> const& given,
+                                         blend_unit unit) {
     if (given.size() != sources.size())
         fail<config_error>("blend: a change has ", given.size(), " weights for ", sources.size(),
                            " sources; give one for each");
@@ -221,7 +226,6 @@ inline blend_view blend(std::vector<blend_source> const& sources, blend_options 
     detail::blend_lanes lanes(items, options.shuffle, detail::digest_of("blend", options.seed, options.epoch));
     for (order& source : items) source = detail::laid_out(source);
     std::uint64_t size = options.size.value_or(detail::max_order_size);
-    detail::digest parameters;
     detail::blend_schedule schedule(sources.size());
     std::vector<weight_change> const& changes = options.changes;
     for (std::size_t k = 0; k <= changes.size(); ++k) {
@@ -236,8 +240,6 @@ inline blend_view blend(std::vector<blend_source> const& sources, blend_options 
         else
             weights = detail::rounded_shares(std::move(weights));
         lanes.add_phase(weights);
-        parameters.add(start);
-        for (std::uint64_t const weight : weights) parameters.add(weight);
         schedule.add_phase(weights, (k < changes.size() ? std::min(size, changes[k].position.value()) : size) - start);
         auto const overdraw = options.exhausted == exhausted::repeat ? std::nullopt : schedule.first_overdraw(sizes);
         if (overdraw && options.exhausted == exhausted::error) {
@@ -250,10 +252,9 @@ inline blend_view blend(std::vector<blend_source> const& sources, blend_options 
         size = overdraw.value_or(size);
     }
     detail::pass_sequence const passes = lanes.passes();
-    parameters.add(size).add(passes != detail::pass_sequence::as_given ? lanes.key() : 0);
-    auto const blended = std::make_shared<detail::blend_order const>(std::move(items), std::move(schedule), size,
-                                                                     passes, lanes.key(), parameters.value());
-    return {blended, detail::changes_of(*blended, passes, options), lanes};
+    auto const blended =
+        std::make_shared<detail::blend_order const>(std::move(items), std::move(schedule), size, passes, lanes.key());
+    return {blended, detail::changes_of(*blended, passes, options), lanes.layout()};
 }
 
 } // namespace dataparallel

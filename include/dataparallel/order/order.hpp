@@ -125,6 +125,12 @@ public:
     std::uint64_t index_limit() const override { return base_.source().index_limit(); }
     std::uint64_t digest() const override { return digest_of("slice", base_.source().digest(), first_, size()); }
 
+    order_prefix prefix(std::uint64_t positions) const override {
+        order_prefix found = base_.source().prefix(first_ + positions);
+        if (first_ != 0) found.digest = digest_of("slice", found.digest, first_);
+        return found;
+    }
+
 private:
     order base_;
     index first_;

@@ -32,7 +32,10 @@ public:
                     bool replacement)
         : order_source(draws), base_(std::move(base)), key_(key) {
         parameters_.add(key_).add(draws).add(replacement ? 1U : 0U);
-        for (std::uint64_t const weight : weights) parameters_.add(weight);
+        for (std::uint64_t const weight : weights) {
+            parameters_.add(weight);
+            weights_.add(weight);
+        }
         if (replacement)
             independent_ = alias_table(std::move(weights));
         else
@@ -48,10 +51,17 @@ public:
     std::uint64_t index_limit() const override { return base_.source().index_limit(); }
     std::uint64_t digest() const override { return digest_of(parameters_.value(), base_.source().digest()); }
 
+    /// Independent draws do not depend on how many follow.
+    order_prefix prefix(std::uint64_t /*positions*/) const override {
+        return {independent_.empty() ? digest() : digest_of(key_, weights_.value(), base_.source().digest()),
+                index_limit()};
+    }
+
 private:
     order base_;
     std::uint64_t key_;
     detail::digest parameters_;
+    detail::digest weights_;
     alias_table independent_; // Empty without replacement.
     std::vector<std::uint32_t> distinct_;
 };

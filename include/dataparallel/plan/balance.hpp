@@ -34,7 +34,7 @@ public:
         check_piece_limit(static_cast<std::uint64_t>(widest), "balance");
         // A function has no digest, so what it says of some batches stands for it.
         for (std::uint64_t number = 0; number < std::min<std::uint64_t>(state.batches, 256); ++number)
-            cost_digest_.add(cost_(state.batch(number)));
+            cost_digests_.push_back(digest(cost_digests_.back()).add(cost_(state.batch(number))));
         for (change_place const change : state.changes) {
             if (change.batch >= state.batches) break;
             std::uint64_t const step = state.step_of_batch(change.batch);
@@ -51,22 +51,42 @@ public:
 
     input_digests digests() const override {
         input_digests all = input_.state().list->digests();
-        all.lengths = digest_of(all.lengths, cost_digest_.value());
+        all.lengths = digest_of(all.lengths, cost_digests_.back().value());
+        return all;
+    }
+
+    /// All of the last window counts, and how the changes of weights cut the windows so far.
+    input_digests digests_before(std::uint64_t batches) const override {
+        plan_state const& state = input_.state();
+        std::uint64_t const last = state.step_of_batch(batches - 1);
+        std::uint64_t const end = window_of(last).end;
+        std::uint64_t const moved = state.extent(end).first_batch;
+        input_digests all = state.list->digests_before(moved);
+        all.size = digest_of(all.size, moved);
+        for (std::uint64_t const cut : cuts_)
+            if (cut != 0 && cut <= last) all.size = digest_of(all.size, cut);
+        for (std::uint64_t const step : mixed_steps_)
+            if (step <= last) all.size = digest_of(all.size, "mixed", step);
+        all.lengths = digest_of(all.lengths, cost_digests_[std::min(moved, cost_digests_.size() - 1)].value());
         return all;
     }
 
     batch_location locate(std::uint64_t number) const override { return input_.state().list->locate(before(number)); }
 
 private:
+    interval window_of(std::uint64_t step) const {
+        interval const phase = phase_at(cuts_, input_.state().steps, step);
+        std::uint64_t const start = step - step % window_;
+        return {std::max(phase.first, start), std::min(phase.end, start + window_)};
+    }
+
     /// The batch's number before it was moved.
     std::uint64_t before(std::uint64_t number) const {
         plan_state const& state = input_.state();
         if (number >= state.batches) return number; // A dropped tail stays as it is.
         std::uint64_t const step = state.step_of_batch(number);
         if (std::ranges::binary_search(mixed_steps_, step)) return number;
-        interval const phase = phase_at(cuts_, state.steps, step);
-        std::uint64_t const start = step - step % window_;
-        interval const window{std::max(phase.first, start), std::min(phase.end, start + window_)};
+        interval const window = window_of(step);
         auto const regrouped = cache_.get(window.first, [&] { return regroup(window.first, window.size()); });
         return regrouped->first_batch + regrouped->batch_at[number - regrouped->first_batch];
     }
@@ -120,7 +140,8 @@ private:
     plan input_;
     batch_cost cost_;
     std::uint64_t window_;
-    digest cost_digest_;
+    /// Of none of the first batches, of one, and so on.
+    std::vector<digest> cost_digests_ = std::vector<digest>(1);
     /// The steps at which a change of weights ends a window, and those that hold one and so stay as they are.
     std::vector<std::uint64_t> cuts_;
     std::vector<std::uint64_t> mixed_steps_;
@@ -140,6 +161,7 @@ inline auto balance(balance_options options = {}) {
         state.list = std::make_shared<detail::balanced_batches>(input, options);
         state.balanced = true;
         state.options_digest = detail::digest_of(state.options_digest, "balance", options.window);
+        state.options_without_changes = state.options_digest;
         for (detail::change_place const change : state.changes)
             state.options_digest = detail::digest_of(state.options_digest, change.batch, change.entry);
         return state;

@@ -42,12 +42,22 @@ public:
         return {samples_.size(), samples_.source().digest(), lengths_digest_.of(lengths_, "lengths")};
     }
 
+    input_digests digests_before(std::uint64_t batches) const override {
+        order_prefix const done = samples_.source().prefix(position(batches));
+        // Where samples were added, the lengths of the others still count as the same.
+        bool const is_part = done.index_limit < lengths_.size() && samples_.source().index_limit() <= lengths_.size();
+        return {0, done.digest,
+                is_part ? lengths_prefixes_.of(lengths_, done.index_limit, "lengths")
+                        : lengths_digest_.of(lengths_, "lengths")};
+    }
+
 private:
     index position(std::uint64_t batch) const { return std::min(samples_.size(), batch * batch_size_); }
 
     order samples_;
     column lengths_;
     lazy_digest lengths_digest_;
+    prefix_digests lengths_prefixes_;
     std::uint64_t batch_size_;
 };
 

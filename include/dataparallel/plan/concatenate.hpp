@@ -32,18 +32,42 @@ struct concatenate_options {
 namespace detail {
 
 /// The row numbers 0, 1, 2, ..., and where each row lies among the documents.
-class row_source final : public order_source {
+class row_list : public order_source {
+public:
+    using order_source::order_source;
+
+    void gather(std::span<index> /*positions*/) const final {}
+    bool is_identity() const final { return true; }
+
+    virtual std::uint64_t tokens_in(index row) const = 0;
+    virtual std::uint64_t dropped_tokens() const = 0;
+    /// Appends to `found`.
+    virtual void pieces(index row, std::vector<piece>& found) const = 0;
+};
+
+/// The rows of `concatenate`.
+class row_source final : public row_list {
 public:
     row_source(order documents, document_starts starts, concatenate_options const& options)
-        : order_source(rows_of(starts.tokens(), options)),
+        : row_list(rows_of(starts.tokens(), options)),
           documents_(std::move(documents)),
           starts_(std::move(starts)),
           length_(options.length),
           overlap_(options.overlap) {}
 
-    void gather(std::span<index> /*positions*/) const override {}
-    bool is_identity() const override { return true; }
     std::uint64_t digest() const override { return digest_of(starts_.digest(), documents_.source().digest()); }
+
+    /// Where the documents' order can grow, this reads their starts once.
+    order_prefix prefix(std::uint64_t rows) const override {
+        order_source const& documents = documents_.source();
+        if (rows == 0 || documents.prefix(0).digest == documents.digest()) return {digest(), rows};
+        std::uint64_t const end = (rows - 1) * length_ + tokens_in(rows - 1);
+        std::uint64_t const used = starts_.position_of(end - 1) + 1;
+        column const starts = column::computed(documents.size(), [this](index position) { return starts_[position]; });
+        return {digest_of("rows", length_, overlap_, end, documents.prefix(used).digest,
+                          start_digests_.of(starts, used, "starts")),
+                rows};
+    }
 
     /// The rows that the documents' changes of weights fall in are a phase of their own.
     std::vector<index> changes() const {
@@ -55,13 +79,15 @@ public:
         return rows;
     }
 
-    std::uint64_t tokens_in(index row) const { return std::min(length_ + overlap_, starts_.tokens() - row * length_); }
+    std::uint64_t tokens_in(index row) const override {
+        return std::min(length_ + overlap_, starts_.tokens() - row * length_);
+    }
 
-    std::uint64_t dropped_tokens() const {
+    std::uint64_t dropped_tokens() const override {
         return starts_.tokens() - (size() == 0 ? 0 : (size() - 1) * length_ + tokens_in(size() - 1));
     }
 
-    void pieces(index row, std::vector<piece>& found) const {
+    void pieces(index row, std::vector<piece>& found) const override {
         std::uint64_t next = row * length_;
         std::uint64_t const end = next + tokens_in(row);
         for (index position = starts_.position_of(next); next < end; ++position) {
@@ -83,6 +109,7 @@ private:
     document_starts starts_;
     std::uint64_t length_;
     std::uint64_t overlap_;
+    prefix_digests start_digests_;
 };
 
 /// The documents `passes` times. Later passes are shuffled or, to keep the blocks of lanes, start at random places.
@@ -121,7 +148,7 @@ inline order row_numbers(std::shared_ptr<row_source const> const& rows, order co
 class token_rows : public order {
 public:
     /// For the library's own use.
-    token_rows(order numbers, std::shared_ptr<detail::row_source const> rows)
+    token_rows(order numbers, std::shared_ptr<detail::row_list const> rows)
         : order(std::move(numbers)), rows_(std::move(rows)) {}
 
     /// The stretches of documents that make up a row, in sequence.
@@ -160,7 +187,7 @@ public:
     std::uint64_t dropped_tokens() const { return rows_->dropped_tokens(); }
 
 private:
-    std::shared_ptr<detail::row_source const> rows_;
+    std::shared_ptr<detail::row_list const> rows_;
 };
 
 /// `documents | concatenate(lengths, ...)`: the rows of the documents in the order's sequence. They hold the order, and

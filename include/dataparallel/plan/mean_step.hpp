@@ -25,15 +25,16 @@ struct step_means {
 /// estimated from evenly spaced steps, which is the same on every rank.
 [[nodiscard]] inline step_means mean_step(plan const& epoch_plan) {
     detail::plan_state const& state = epoch_plan.state();
-    if (state.steps == 0) return {};
+    std::uint64_t const first = state.step_of_batch(0); // Above 0 after a change of a run.
+    if (state.steps == first) return {};
     std::uint64_t const size = state.context.runs_of ? state.context.runs_of->size() : state.list->digests().size;
-    std::uint64_t const stride = std::max({std::uint64_t{1}, size >> 22, state.steps >> 16});
-    std::uint64_t const steps = std::max<std::uint64_t>(1, state.steps / stride);
+    std::uint64_t const stride = std::max({std::uint64_t{1}, size >> 22, (state.steps - first) >> 16});
+    std::uint64_t const steps = std::max<std::uint64_t>(1, (state.steps - first) / stride);
     detail::uint128 samples = 0;
     detail::uint128 tokens = 0;
     detail::uint128 targets = 0;
     for (std::uint64_t k = 0; k < steps; ++k) {
-        step_view const step(state, std::min(k * stride + stride / 2, state.steps - 1));
+        step_view const step(state, std::min(first + k * stride + stride / 2, state.steps - 1));
         samples += step.samples();
         if (!state.context.has_lengths) continue;
         tokens += step.tokens();

@@ -96,6 +96,9 @@ void for_each_batch(plan const& input, Visit const& visit) {
 
 /// For the adaptors that move batches between steps; `who` names one.
 inline void require_rearrangeable(plan const& input, std::string_view who) {
+    if (input.state().run)
+        fail<config_error>(who,
+                           ": a blend_run must know its own steps; set the recipe's ramp, and use divide to balance");
     if (input.start() != 0 || !input.state().skipped.empty())
         fail<config_error>(who, ": the plan is already resumed or has skipped steps; put ", who, " before those");
 }

@@ -26,6 +26,9 @@ inline void save_plan(plan const& whole, std::filesystem::path const& file) {
     if (state.context.sequences)
         detail::fail<config_error>("save_plan: a stored plan cannot hold the sequences within samples; make the plan "
                                    "again from its sequence_lengths, which takes the same checkpoints");
+    if (state.run)
+        detail::fail<config_error>(
+            "save_plan: a stored plan would lose the history of a blend_run; make the run again at each start");
     std::random_device random;
     detail::os::atomic_write partial(
         file.string() + ".partial-" + detail::to_hex(detail::digest_of(random(), random())),

@@ -90,6 +90,8 @@ private:
     step_outline outline_of(loaded_batch<Data> const& first) {
         step_outline outline{
             .epoch = first.epoch, .number = first.step.number(), .batches_per_rank = first.step.size()};
+        outline.before = done_steps_of(first.plan.state(), outline.number);
+        outline.after = done_steps_of(first.plan.state(), outline.number + 1);
         if (options_.loader.divide)
             for (batch_view const batch : step_view(first.plan.state(), outline.number))
                 outline.checksum += sample_checksum(batch);

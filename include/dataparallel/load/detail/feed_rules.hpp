@@ -70,7 +70,7 @@ inline void check_same_options(any_communicator const& comm, feed_options const&
                             " averaged over ", options.averaged_over.value_or(0),
                             options.cp.split == cp_split::zigzag ? ", zigzag" : ", contiguous",
                             options.cp.scope == cp_scope::row ? " by row" : " by sequence", ", data '",
-                            loader.data_identity, '\''),
+                            loader.data_identity, '\'', loader.future_may_differ ? ", future_may_differ" : ""),
                     "the feed's options");
     auto const& divide = loader.divide;
     check_agreement(comm,

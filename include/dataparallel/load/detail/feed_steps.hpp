@@ -29,9 +29,12 @@ struct step_outline {
     /// Under `divide`, the sum of `sample_checksum` over the step's batches.
     std::uint64_t checksum = 0;
     bool ends_epoch = false;
+    /// For the checkpoints within the step and after it.
+    done_steps before{};
+    done_steps after{};
 
     void serialize(auto& archive) {
-        archive(new_plan, fixed_denominator, epoch, number, batches_per_rank, checksum, ends_epoch);
+        archive(new_plan, fixed_denominator, epoch, number, batches_per_rank, checksum, ends_epoch, before, after);
     }
     friend bool operator==(step_outline const&, step_outline const&) = default;
 };
@@ -126,6 +129,8 @@ public:
                  all_targets,
                  all_bad_records,
                  fixed_denominator_ != 0 ? fixed_denominator_ : own_count};
+        before_ = first.before;
+        after_ = first.after;
         ends_epoch_ = first.ends_epoch;
         batches_left_ = first.batches_per_rank;
         return batches_left_ != 0;
@@ -140,7 +145,8 @@ public:
     /// Counts one batch of the step as taken.
     void advance() {
         place_ = plan_;
-        place_.step = step_.number + (--batches_left_ == 0 ? 1 : 0);
+        place_.history.done = --batches_left_ == 0 ? after_ : before_;
+        place_.step = place_.history.done.steps;
     }
 
     fed_step const& step() const { return step_; }
@@ -174,6 +180,8 @@ private:
     checkpoint place_;
     double fixed_denominator_ = 0;
     fed_step step_;
+    done_steps before_;
+    done_steps after_;
     std::uint64_t batches_left_ = 0;
     bool ends_epoch_ = false;
 };

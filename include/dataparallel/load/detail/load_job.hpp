@@ -12,6 +12,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace dataparallel::detail {
@@ -58,6 +59,19 @@ struct load_job : prefetch_job {
 
     std::vector<bad_record> bad;
 };
+
+/// The `loaded_batch` or `loaded_stream_batch` of a job, which may be null.
+template <class Loaded>
+std::optional<Loaded> unpack(std::unique_ptr<load_job> const& job) {
+    if (!job) return std::nullopt;
+    return Loaded{std::move(*static_cast<decltype(Loaded::data)*>(job->data.get())),
+                  job->from->epoch,
+                  job->step,
+                  std::move(job->batch),
+                  job->slot + 1 == job->step.size(),
+                  std::move(job->bad),
+                  job->from->steps.whole()};
+}
 
 /// The records that a source's own come down to, whatever their type: its own, unless it is a blend or token rows.
 class stored_records {

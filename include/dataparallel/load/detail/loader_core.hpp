@@ -28,7 +28,12 @@ public:
     std::unique_ptr<load_job> take() {
         if (failure_) std::rethrow_exception(failure_);
         try {
-            std::unique_ptr<load_job> job(static_cast<load_job*>(prefetcher_->take().release()));
+            std::unique_ptr<prefetch_job> taken = prefetcher_->take();
+            while (!taken && options_.plan_on_caller && maker().open_next_epoch(nullptr)) {
+                prefetcher_->plan_again();
+                taken = prefetcher_->take();
+            }
+            std::unique_ptr<load_job> job(static_cast<load_job*>(taken.release()));
             if (job) consume(*job);
             return job;
         } catch (...) {

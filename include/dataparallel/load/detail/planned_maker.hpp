@@ -45,7 +45,17 @@ public:
         begin_call(log, user_call::kind::plan_of, epoch);
         plan const whole = plan_of_(epoch);
         begin_call(log, user_call::kind::planning, saved ? saved->step : 0);
-        first_ = open(epoch, saved ? whole | resume(*saved, {.data_identity = options_->data_identity}) : whole);
+        first_ =
+            open(epoch, saved ? whole | resume(*saved, {options_->data_identity, options_->future_may_differ}) : whole);
+    }
+
+    /// Under `plan_on_caller`, `next` gives null at the end of each epoch, and then this plans the following one.
+    /// Returns false if there is none.
+    bool open_next_epoch(call_log* log) {
+        if (epoch_ + 1 == options_->epochs) return false;
+        begin_call(log, user_call::kind::plan_of, epoch_ + 1);
+        open(epoch_ + 1, plan_of_(epoch_ + 1));
+        return true;
     }
 
     /// Once, after `start`.
@@ -111,9 +121,7 @@ private:
         if (failure_) std::rethrow_exception(failure_);
         while (true) {
             if (auto job = planner_->next(log)) return job;
-            if (epoch_ + 1 == options_->epochs) return nullptr;
-            begin_call(log, user_call::kind::plan_of, epoch_ + 1);
-            open(epoch_ + 1, plan_of_(epoch_ + 1));
+            if (options_->plan_on_caller || !open_next_epoch(log)) return nullptr;
         }
     }
 

@@ -93,6 +93,13 @@ public:
         note_change();
     }
 
+    /// After `take` has given null: asks the maker for jobs again.
+    void plan_again() {
+        lock_type const lock = mutex_.lock();
+        planned_all_ = false;
+        note_change();
+    }
+
     /// Has the fields that concern reading and waiting.
     loader_stats stats() const {
         lock_type const lock = mutex_.lock();

@@ -72,6 +72,8 @@ private:
                   "make a stream for each epoch");
         refuse_if(options.read_pieces, "read_pieces", "leave it unset, and dp::collate cuts each piece");
         refuse_if(options.divide.has_value(), "divide", "leave it unset");
+        refuse_if(options.future_may_differ || options.plan_on_caller, "future_may_differ or plan_on_caller",
+                  "leave them unset");
         auto const rank = static_cast<std::uint64_t>(comm.rank());
         auto const ranks = static_cast<std::uint64_t>(comm.size());
         if ((options.rank != 0 || options.ranks != 1) && (options.rank != rank || options.ranks != ranks))

@@ -48,10 +48,10 @@ public:
                 buffer_ = static_cast<std::uint64_t>(std::min<uint128>(buffer_, total * buffers_[k] / weights[k]));
     }
 
-    /// Gives the lanes, if there are any, to an order of the blend's places.
-    order applied_to(order const& places) const {
-        if (lanes_ == 1) return places;
-        return laned({places, lanes_, buffer_, shuffles_ ? std::optional(key_) : std::nullopt});
+    /// Without its samples. None if there are no lanes.
+    std::optional<lane_layout> layout() const {
+        if (lanes_ == 1) return std::nullopt;
+        return lane_layout{order(), lanes_, buffer_, shuffles_ ? std::optional(key_) : std::nullopt};
     }
 
 private:

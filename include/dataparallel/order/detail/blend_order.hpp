@@ -26,19 +26,15 @@ enum class pass_sequence {
 class blend_order final : public order_source {
 public:
     blend_order(std::vector<order> sources, blend_schedule schedule, std::uint64_t size, pass_sequence passes,
-                std::uint64_t key, std::uint64_t parameters)
-        : order_source(size),
-          sources_(std::move(sources)),
-          schedule_(std::move(schedule)),
-          passes_(passes),
-          key_(key),
-          parameters_(parameters) {
+                std::uint64_t key)
+        : order_source(size), sources_(std::move(sources)), schedule_(std::move(schedule)), passes_(passes), key_(key) {
         for (order const& items : sources_) {
             bool const is_small = passes == pass_sequence::shuffled && items.size() <= permutation::max_table_size;
             small_shuffles_.emplace_back(is_small ? items.size() : 0, digest_of(key, small_shuffles_.size()));
             first_index_.push_back(
                 checked_add(first_index_.back(), items.size(), "blend: the sum of the sources' sizes"));
         }
+        summarise_phases();
     }
 
     std::vector<order> const& sources() const { return sources_; }
@@ -90,13 +86,69 @@ public:
 
     std::uint64_t index_limit() const override { return first_index_.back(); }
 
-    std::uint64_t digest() const override {
-        detail::digest all;
-        for (order const& items : sources_) all.add(items.source().digest());
-        return all.add(parameters_).value();
+    std::uint64_t digest() const override { return digest_with(phases_.size(), size()); }
+
+    /// Sources after the last that has had a weight do not count, so more can be listed there.
+    order_prefix prefix(std::uint64_t positions) const override {
+        std::size_t const phases = phases_before(positions);
+        phase_summary const last = phases == 0 ? phase_summary() : phases_[phases - 1];
+        return {digest_of("blend", sources_digest(last.sources).value(), last.shares, schedule_.has_cycle() ? 1U : 0U,
+                          static_cast<std::uint64_t>(passes_), shuffle_key()),
+                first_index_[last.sources]};
+    }
+
+    /// It tries this blend at the other size, without some of its later changes.
+    bool starts_as(std::uint64_t other_size, std::uint64_t other_digest, std::uint64_t positions) const override {
+        for (std::size_t phases = phases_before(positions); phases <= phases_.size(); ++phases)
+            if (digest_with(phases, other_size) == other_digest) return true;
+        return false;
     }
 
 private:
+    /// Of a phase and all before it.
+    struct phase_summary {
+        /// The starts and all weights.
+        detail::digest parameters{};
+        /// The starts and the weights that are not 0.
+        std::uint64_t shares = 0;
+        /// Those up to the last that has had a weight.
+        std::size_t sources = 0;
+    };
+
+    void summarise_phases() {
+        phase_summary all;
+        for (auto const& [start, weights] : schedule_.phases()) {
+            all.parameters.add(start);
+            all.shares = digest_of(all.shares, start);
+            for (std::size_t source = 0; source < weights.size(); ++source) {
+                all.parameters.add(weights[source]);
+                if (weights[source] == 0) continue;
+                all.shares = digest_of(all.shares, source, weights[source]);
+                all.sources = std::max(all.sources, source + 1);
+            }
+            phases_.push_back(all);
+        }
+    }
+
+    std::size_t phases_before(index position) const {
+        auto const& all = schedule_.phases();
+        return static_cast<std::size_t>(std::ranges::lower_bound(all, position, {}, &blend_schedule::phase::start) -
+                                        all.begin());
+    }
+
+    std::uint64_t shuffle_key() const { return passes_ != pass_sequence::as_given ? key_ : 0; }
+
+    detail::digest sources_digest(std::size_t sources) const {
+        detail::digest all;
+        for (order const& items : std::span(sources_).first(sources)) all.add(items.source().digest());
+        return all;
+    }
+
+    std::uint64_t digest_with(std::size_t phases, std::uint64_t draws) const {
+        detail::digest parameters = phases == 0 ? detail::digest() : phases_[phases - 1].parameters;
+        return sources_digest(sources_.size()).add(parameters.add(draws).add(shuffle_key()).value()).value();
+    }
+
     std::uint64_t size_of(std::uint64_t source) const { return first_index_[source + 1] - first_index_[source]; }
 
     /// The places of a source that one pass draws, from its `first` draw on.
@@ -157,7 +209,7 @@ private:
     blend_schedule schedule_;
     pass_sequence passes_;
     std::uint64_t key_;
-    std::uint64_t parameters_;
+    std::vector<phase_summary> phases_;
     std::vector<index> first_index_{0};
     /// By source; empty for one that is too large to need a table.
     std::vector<permutation_family> small_shuffles_;

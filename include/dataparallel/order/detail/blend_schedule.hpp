@@ -19,11 +19,17 @@ namespace dataparallel::detail {
 /// lag behind the sum of its shares so far. No position depends on a later one.
 class blend_schedule {
 public:
+    struct phase {
+        index start;
+        std::vector<std::uint64_t> weights;
+    };
+
     explicit blend_schedule(std::size_t sources) : drawn_(sources), due_(sources) {}
 
     /// Appends `size` positions, at least one. The weights sum to less than 2^64.
     void add_phase(std::vector<std::uint64_t> const& weights, std::uint64_t size) {
         auto const total = static_cast<std::uint64_t>(total_weight(weights));
+        phases_.push_back({size_, weights});
         index const end = size_ + size;
         if (size_ == 0 && total <= blend_cycle_draws + weights.size()) {
             cycle_ = blend_cycle(weights, size);
@@ -32,6 +38,32 @@ public:
             advance(weights, total, size);
         }
         while (size_ < end) add_stretch(weights, total, end - size_);
+    }
+
+    /// The same without a cycle, which takes long to make. The phase ends early where a source would be asked for more
+    /// than `most[source]` draws in all, so it may be empty.
+    void add_phase_within(std::vector<std::uint64_t> const& weights, std::uint64_t size,
+                          std::span<std::uint64_t const> most) {
+        auto const total = static_cast<std::uint64_t>(total_weight(weights));
+        phases_.push_back({size_, weights});
+        for (index const end = size_ + size; size_ < end && add_stretch(weights, total, end - size_, most);) {
+        }
+        if (phases_.back().start == size_) phases_.pop_back();
+    }
+
+    std::uint64_t size() const { return size_; }
+    std::vector<phase> const& phases() const { return phases_; }
+    bool has_cycle() const { return cycle_end_ != 0; }
+
+    /// Each source's draws among the first `positions` positions.
+    std::vector<std::uint64_t> draws_before(index positions) const {
+        if (positions == size_) return drawn_;
+        if (positions < cycle_end_) {
+            std::vector<std::uint64_t> draws(drawn_.size());
+            cycle_.count(positions, draws);
+            return draws;
+        }
+        return stretch_at(positions)->draws_after(positions - stretch_at(positions)->start);
     }
 
     source_draw at(index position) const {
@@ -58,25 +90,19 @@ public:
 
     /// The first position at which a source is asked for more than `sizes[source]` draws.
     std::optional<index> first_overdraw(std::span<std::uint64_t const> sizes) const {
-        auto const fit = [sizes](std::vector<std::uint64_t> const& draws) {
-            return std::ranges::equal(draws, sizes, std::less_equal());
-        };
-        if (fit(drawn_)) return std::nullopt;
-        if (stretches_.empty() || !fit(stretches_.front().before)) return cycle_.first_overdraw(sizes);
+        if (fit(drawn_, sizes)) return std::nullopt;
+        if (stretches_.empty() || !fit(stretches_.front().before, sizes)) return cycle_.first_overdraw(sizes);
         auto last = stretches_.end() - 1;
         index end = size_;
-        for (; !fit(last->before); --last) end = last->start;
-        std::uint64_t fits = 0;
-        for (std::uint64_t fails = end - last->start; fails - fits > 1;) {
-            std::uint64_t const middle = fits + (fails - fits) / 2;
-            std::vector<std::uint64_t> draws = last->before;
-            last->tree.count(middle, draws);
-            (fit(draws) ? fits : fails) = middle;
-        }
-        return last->start + fits;
+        for (; !fit(last->before, sizes); --last) end = last->start;
+        return last->start + last->positions_within(sizes, end - last->start);
     }
 
 private:
+    static bool fit(std::vector<std::uint64_t> const& draws, std::span<std::uint64_t const> most) {
+        return std::ranges::equal(draws, most, std::less_equal());
+    }
+
     struct stretch {
         index start;
         /// Each source's earlier draws.
@@ -86,6 +112,22 @@ private:
         source_draw at(index position) const {
             auto const [source, ordinal] = tree.at(position - start);
             return {source, before[source] + ordinal};
+        }
+
+        std::vector<std::uint64_t> draws_after(std::uint64_t positions) const {
+            std::vector<std::uint64_t> draws = before;
+            tree.count(positions, draws);
+            return draws;
+        }
+
+        /// The most positions after which the draws `fit`, which they do not after `fails`.
+        std::uint64_t positions_within(std::span<std::uint64_t const> most, std::uint64_t fails) const {
+            std::uint64_t fits = 0;
+            while (fails - fits > 1) {
+                std::uint64_t const middle = fits + (fails - fits) / 2;
+                (fit(draws_after(middle), most) ? fits : fails) = middle;
+            }
+            return fits;
         }
     };
 
@@ -101,7 +143,9 @@ private:
     /// Appends a tree, for at most `size` positions. A source that is far ahead of another is left out of it, until
     /// about one more draw is due to such sources. Then those furthest behind never lose a draw to those far ahead of
     /// them, which bounds all lags whatever the changes. Few schedules ever come to that.
-    void add_stretch(std::vector<std::uint64_t> const& weights, std::uint64_t total, std::uint64_t size) {
+    /// Returns false if `limits`, which may be empty, cut it short.
+    bool add_stretch(std::vector<std::uint64_t> const& weights, std::uint64_t total, std::uint64_t size,
+                     std::span<std::uint64_t const> limits = {}) {
         constexpr std::int64_t far = std::int64_t{4} << blend_tree::lag_bits;
         std::int64_t most = std::numeric_limits<std::int64_t>::min();
         for (std::size_t source = 0; source < weights.size(); ++source)
@@ -116,8 +160,12 @@ private:
         }
         if (waiting != 0) size = std::min(size, total / waiting);
         stretches_.push_back({size_, drawn_, blend_tree(std::move(leaves))});
+        bool const is_whole = limits.empty() || fit(stretches_.back().draws_after(size), limits);
+        if (!is_whole) size = stretches_.back().positions_within(limits, size);
         stretches_.back().tree.count(size, drawn_);
         advance(weights, total, size);
+        if (size == 0) stretches_.pop_back();
+        return is_whole;
     }
 
     void advance(std::vector<std::uint64_t> const& weights, std::uint64_t total, std::uint64_t size) {
@@ -128,6 +176,7 @@ private:
         size_ += size;
     }
 
+    std::vector<phase> phases_;
     blend_cycle cycle_;
     index cycle_end_ = 0;
     std::vector<stretch> stretches_;

@@ -31,6 +31,21 @@ struct lane_layout {
     std::optional<std::uint64_t> key{};
 
     lane_layout with(order other) const { return {std::move(other), lanes, buffer, key}; }
+
+    /// Of the phases before the place `end`, and of how they are cut and shuffled.
+    order_prefix prefix(index end) const {
+        order_prefix found = samples.source().prefix(end);
+        digest all;
+        all.add("lanes")
+            .add(found.digest)
+            .add(end)
+            .add(lanes)
+            .add(std::min(buffer, samples.size()))
+            .add(key.value_or(0));
+        for (index const change : samples.changes())
+            if (change < end) all.add(change);
+        return {all.value(), found.index_limit};
+    }
 };
 
 /// The buffer that holds `place`, where `stretch` is cut evenly into the fewest that have at most `most` places.
@@ -85,6 +100,32 @@ public:
         return all.add(layout_->key.value_or(0)).value();
     }
 
+    /// Lanes are cut from a whole phase, so all of the last one counts.
+    order_prefix prefix(std::uint64_t positions) const override {
+        index const end = positions == 0 ? 0 : phase_at(layout_->samples, positions - 1).end;
+        order_prefix found = layout_->prefix(end);
+        found.digest = digest_of(found.digest, shape_.run, std::min(buffer_, size() / shape_.lanes + shape_.run));
+        return found;
+    }
+
+    /// The places that the first `positions` positions hold, in no sequence.
+    std::vector<interval> places_before(std::uint64_t positions) const {
+        if (positions == size()) return {{0, positions}};
+        interval const phase = phase_at(layout_->samples, positions);
+        std::vector<interval> places{{0, phase.first}};
+        for (std::uint64_t lane = 0; lane < shape_.lanes; ++lane) {
+            interval const stretch = stretch_of(lane, phase);
+            index const next = stretch.first + (given_by(lane, positions) - given_by(lane, phase.first));
+            interval const open =
+                shuffle_ && next < stretch.end ? buffer_at(stretch, buffer_, next) : interval{next, next};
+            places.push_back({stretch.first, open.first});
+            std::vector<index> offsets(next - open.first);
+            if (shuffle_ && !offsets.empty()) shuffle_->fill(open, 0, offsets);
+            for (index const offset : offsets) places.push_back({open.first + offset, open.first + offset + 1});
+        }
+        return places;
+    }
+
     std::uint64_t index_limit() const override { return layout_->samples.source().index_limit(); }
     bool is_permutation() const override { return layout_->samples.source().is_permutation(); }
     lane_shape lanes() const override { return shape_; }
@@ -95,15 +136,19 @@ private:
         return positions_before(shape_, lane + 1, positions) - positions_before(shape_, lane, positions);
     }
 
-    /// Writes the places of the positions from `first` on that draw from one buffer, and returns their number.
-    std::size_t find_places(index first, std::span<index> out) const {
-        std::uint64_t const lane = first / shape_.run % shape_.lanes;
-        interval const phase = phase_at(layout_->samples, first);
+    interval stretch_of(std::uint64_t lane, interval phase) const {
         auto const start_of = [&](std::uint64_t number) {
             return phase.first +
                    (positions_before(shape_, number, phase.end) - positions_before(shape_, number, phase.first));
         };
-        interval const stretch{start_of(lane), start_of(lane + 1)};
+        return {start_of(lane), start_of(lane + 1)};
+    }
+
+    /// Writes the places of the positions from `first` on that draw from one buffer, and returns their number.
+    std::size_t find_places(index first, std::span<index> out) const {
+        std::uint64_t const lane = first / shape_.run % shape_.lanes;
+        interval const phase = phase_at(layout_->samples, first);
+        interval const stretch = stretch_of(lane, phase);
         index place = stretch.first + (given_by(lane, first) - given_by(lane, phase.first));
         interval const buffer = buffer_at(stretch, buffer_, place);
         out = out.first(std::min({std::uint64_t{out.size()}, shape_.run - first % shape_.run, buffer.end - place}));

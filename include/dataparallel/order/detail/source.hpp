@@ -4,6 +4,7 @@
 #include <dataparallel/core/detail/digest.hpp>
 #include <dataparallel/order/column.hpp>
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -12,6 +13,7 @@
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -38,6 +40,14 @@ struct lane_shape {
 };
 
 struct lane_layout;
+
+/// What is known of an order's first positions.
+struct order_prefix {
+    /// Orders with the same digest hold the same indices there, whatever follows.
+    std::uint64_t digest = 0;
+    /// Every index there is below this.
+    std::uint64_t index_limit = no_limit;
+};
 
 /// What an `order` refers to. It is immutable, any thread may call it, and callers keep positions below `size`.
 class order_source {
@@ -67,6 +77,14 @@ public:
 
     /// Stands for the values in a checkpoint.
     virtual std::uint64_t digest() const = 0;
+
+    /// Of the first `positions` positions. It is called in every step, so it makes no pass over them.
+    virtual order_prefix prefix(std::uint64_t /*positions*/) const { return {digest(), index_limit()}; }
+
+    /// Whether an order of which only the size and the `digest()` are known has the same first `positions` indices.
+    virtual bool starts_as(std::uint64_t other_size, std::uint64_t other_digest, std::uint64_t /*positions*/) const {
+        return other_size == size() && other_digest == digest();
+    }
 
     /// Writes the lengths of the samples from position `first` on, if a planner has given it those, and says whether.
     virtual bool fill_lengths(index /*first*/, std::span<std::uint64_t> /*out*/) const { return false; }
@@ -125,12 +143,54 @@ private:
     mutable std::atomic<std::uint64_t> known_ = 0;
 };
 
+/// What `lazy_digest` would give for the start of a column. It reads the column once, when first asked.
+class prefix_digests {
+public:
+    prefix_digests() = default;
+    prefix_digests(prefix_digests const&) = delete;
+    prefix_digests& operator=(prefix_digests const&) = delete;
+    ~prefix_digests() { delete states_.load(); }
+
+    std::uint64_t of(column const& values, std::uint64_t size, std::string_view what) const {
+        digest all = states(values, what)[size / stride];
+        std::array<index, stride> buffer{};
+        std::span<index> const rest(buffer.data(), size % stride);
+        values.fill(size - rest.size(), rest, what);
+        for (index const value : rest) all.add(value);
+        return all.value();
+    }
+
+private:
+    static constexpr std::size_t stride = 128;
+
+    std::vector<digest> const& states(column const& values, std::string_view what) const {
+        std::vector<digest> const* known = states_.load();
+        if (known != nullptr) return *known;
+        auto made = std::make_unique<std::vector<digest>>(1);
+        digest all;
+        for_each_block(values.size(), [&](index first, std::span<index> block) {
+            values.fill(first, block, what);
+            for (index const value : block) {
+                all.add(value);
+                if (++first % stride == 0) made->push_back(all);
+            }
+        });
+        return states_.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
+    }
+
+    mutable std::atomic<std::vector<digest> const*> states_ = nullptr;
+};
+
 class identity_source final : public order_source {
 public:
     using order_source::order_source;
     void gather(std::span<index> /*positions*/) const override {}
     index at(index position) const override { return position; }
     std::uint64_t digest() const override { return digest_of("indices", size()); }
+    order_prefix prefix(std::uint64_t positions) const override { return {digest_of("indices"), positions}; }
+    bool starts_as(std::uint64_t other_size, std::uint64_t other_digest, std::uint64_t /*positions*/) const override {
+        return other_digest == digest_of("indices", other_size);
+    }
     bool is_identity() const override { return true; }
 };
 
@@ -144,6 +204,14 @@ public:
 
     std::uint64_t digest() const override { return digest_.of(values_, "order"); }
 
+    order_prefix prefix(std::uint64_t positions) const override {
+        return {positions == size() ? digest() : prefixes_.of(values_, positions, "order")};
+    }
+
+    bool starts_as(std::uint64_t other_size, std::uint64_t other_digest, std::uint64_t /*positions*/) const override {
+        return other_size <= size() && prefix(other_size).digest == other_digest;
+    }
+
     std::shared_ptr<order_source const> copy_if_borrowed() const override {
         column const copy = values_.kept();
         return copy.shares_values_with(values_) ? nullptr : std::make_shared<listed_source>(copy);
@@ -152,6 +220,7 @@ public:
 private:
     column values_;
     lazy_digest digest_;
+    prefix_digests prefixes_;
 };
 
 } // namespace dataparallel::detail

@@ -69,6 +69,9 @@ public:
 
     virtual input_digests digests() const = 0;
 
+    /// Lists that agree in these and in their options have the same first `batches` batches, of which there are some.
+    virtual input_digests digests_before(std::uint64_t /*batches*/) const { return digests(); }
+
     virtual losses lost() const { return {}; }
 
     /// The pieces in `batches` batches from `first` on.

@@ -37,12 +37,16 @@ inline std::vector<std::uint64_t> count_lanes(lane_layout const& layout, window_
     std::vector<std::vector<interval>> phases; // Each lane's batches.
     std::uint64_t batches = 0;
     for (index place = 0; place < layout.samples.size();) {
-        lane_cutter cutter(layout, phase_at(layout.samples, place), make, trim);
+        interval const phase = phase_at(layout.samples, place);
+        lane_cutter cutter(layout, phase, make, trim);
+        // The last phase ends in another way.
+        std::uint64_t const so_far =
+            digest_of(layout.prefix(phase.end).digest, phase.end == layout.samples.size() ? 1U : 0U);
         std::vector<interval>& lanes = phases.emplace_back();
         for (interval const stretch : cutter.stretches()) {
             std::uint64_t const first = batches;
             cutter.for_each_window(stretch, [&](interval window, window_count const& counted) {
-                windows.add(window.end, counted);
+                windows.add(window.end, counted, so_far);
                 batches += counted.batches;
             });
             lanes.push_back({first, batches});
@@ -101,6 +105,11 @@ public:
     std::uint64_t size() const override { return phase_starts_.back(); }
     input_digests digests() const override { return windows_.digests(); }
     losses lost() const override { return windows_.lost(); }
+
+    input_digests digests_before(std::uint64_t batches) const override {
+        std::uint64_t const phase_end = phase_starts_[segment_of(phase_starts_, batches - 1) + 1];
+        return windows_.digests_before(std::min(phase_end, windows_.size()));
+    }
 
     batch_location locate(std::uint64_t number) const override {
         if (auto const odd = std::ranges::lower_bound(odd_, number, {}, &odd_turn::turn);

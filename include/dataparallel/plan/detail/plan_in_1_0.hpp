@@ -14,15 +14,9 @@ namespace dataparallel::detail {
 /// A run that began on it must finish its epoch on it. It takes no lock, so a forked child can use it.
 class plan_in_1_0 {
 public:
-    /// Where `resume` turned to the plan of 1.0. Plans that checkpoints do not tell apart share one.
-    struct resume_point {
-        std::atomic<std::uint64_t> epoch = 0;
-        std::atomic<std::uint64_t> step = no_limit.value();
-    };
-
     /// `make` is called when the plan is first needed.
-    explicit plan_in_1_0(std::function<plan()> make, std::shared_ptr<resume_point> shared = nullptr)
-        : make_(std::move(make)), resumed_(shared ? std::move(shared) : std::make_shared<resume_point>()) {}
+    explicit plan_in_1_0(std::function<plan()> make, std::shared_ptr<plan_in_1_0 const> same_as = nullptr)
+        : make_(std::move(make)), same_as_(std::move(same_as)) {}
     plan_in_1_0(plan_in_1_0 const&) = delete;
     plan_in_1_0& operator=(plan_in_1_0 const&) = delete;
     ~plan_in_1_0() { delete made_.load(); }
@@ -35,11 +29,12 @@ public:
         return made_.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
     }
 
-    std::shared_ptr<resume_point> const& resumed() const { return resumed_; }
+    /// Null unless it was adapted from another, which checkpoints do not tell from it.
+    std::shared_ptr<plan_in_1_0 const> const& same_as() const { return same_as_; }
 
 private:
     std::function<plan()> make_;
-    std::shared_ptr<resume_point> resumed_;
+    std::shared_ptr<plan_in_1_0 const> same_as_;
     mutable std::atomic<plan const*> made_ = nullptr;
 };
 
@@ -60,7 +55,7 @@ plan adapt_plan(plan const& input, Adapt const& adapt) {
     if (auto const& before = input.state().in_1_0) {
         bool const is_same_plan = state.options_digest == input.state().options_digest;
         state.in_1_0 = std::make_shared<plan_in_1_0>([before, adapt] { return plan(adapt(before->get())); },
-                                                     is_same_plan ? before->resumed() : nullptr);
+                                                     is_same_plan ? before : nullptr);
     }
     return plan(std::move(state), input.start());
 }

@@ -29,6 +29,8 @@ struct stage {
 struct step_range {
     std::uint64_t first = 0;
     std::uint64_t end = 0;
+
+    friend bool operator==(step_range const&, step_range const&) = default;
 };
 
 struct step_extent {
@@ -45,6 +47,7 @@ struct change_place {
 };
 
 class plan_in_1_0;
+struct run_record;
 
 /// A list of batches and its division into steps. Adaptors copy and change it; a `plan` never does.
 /// Set its fields one by one: after a braced list, g++ 12 warns users that some may be uninitialised.
@@ -84,6 +87,10 @@ struct plan_state {
     std::vector<change_place> changes{};
     /// Null unless the order has a schedule.
     std::shared_ptr<plan_in_1_0 const> in_1_0{};
+    /// Null unless a `blend_run` made the plan.
+    std::shared_ptr<run_record const> run{};
+    /// Set where `options_digest` also covers the changes of weights.
+    std::optional<std::uint64_t> options_without_changes{};
     /// Set where the list holds only one rank's batches of one step of a stream, with `context.positions`.
     std::optional<step_counts> job_counts{};
 

@@ -34,16 +34,19 @@ struct window_count {
     std::uint64_t digest() const { return digest_of(digests.order, digests.lengths); }
 };
 
-/// Writes the table of `windowed_batches`: the number of windows; the end, the batches and the digest of each; and the
-/// digests and the losses of all.
+/// Writes the table of `windowed_batches`: the number of windows; the end, the batches and the digest of each, and the
+/// digests of the order and the lengths up to its end; and the digests and the losses of all.
 class window_table {
 public:
-    void add(index end, window_count const& counted) {
+    /// `order_so_far` stands for all of the order that this window and those before depend on.
+    void add(index end, window_count const& counted, std::uint64_t order_so_far) {
         ++numbers_.front();
-        numbers_.insert(numbers_.end(), {end, counted.batches, counted.digest()});
         all_.order = digest_of(all_.order, counted.digests.order);
         all_.lengths = digest_of(all_.lengths, counted.digests.lengths);
         lost_ += counted.lost;
+        ends_ = digest_of(ends_, end);
+        numbers_.insert(numbers_.end(),
+                        {end, counted.batches, counted.digest(), digest_of(order_so_far, ends_), all_.lengths});
     }
 
     std::vector<std::uint64_t> finish() && {
@@ -55,6 +58,7 @@ public:
 private:
     std::vector<std::uint64_t> numbers_{0};
     input_digests all_;
+    std::uint64_t ends_ = 0;
     losses lost_;
 };
 
@@ -66,10 +70,11 @@ public:
                      std::vector<std::shared_ptr<batch_list const>> held = {})
         : make_(std::move(make)), held_(std::move(held)) {
         std::uint64_t const windows = table[0];
-        for (table = table.subspan(1); window_digests_.size() < windows; table = table.subspan(3)) {
+        for (table = table.subspan(1); window_digests_.size() < windows; table = table.subspan(5)) {
             starts_.push_back(table[0]);
             first_batch_.push_back(first_batch_.back() + table[1]);
             window_digests_.push_back(table[2]);
+            digests_so_far_.push_back({0, table[3], table[4]});
         }
         digests_ = {starts_.back(), table[0], table[1]};
         lost_ = {table[2], table[3], table[4], table[5], table[6]};
@@ -91,6 +96,10 @@ public:
     std::uint64_t size() const override { return first_batch_.back(); }
     input_digests digests() const override { return digests_; }
     losses lost() const override { return lost_; }
+
+    input_digests digests_before(std::uint64_t batches) const override {
+        return digests_so_far_[segment_of(first_batch_, batches - 1)];
+    }
 
     batch_location locate(std::uint64_t number) const override {
         std::uint64_t const window = segment_of(first_batch_, number);
@@ -114,6 +123,7 @@ private:
     std::vector<index> starts_{0};
     std::vector<std::uint64_t> first_batch_{0};
     std::vector<std::uint64_t> window_digests_;
+    std::vector<input_digests> digests_so_far_;
     losses lost_;
     input_digests digests_;
     window_cache<batch_list> cache_;

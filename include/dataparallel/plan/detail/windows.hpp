@@ -48,12 +48,12 @@ inline plan plan_windows(order const& samples, plan_state state, std::uint64_t w
                                planner](interval part) { return planner(ordered.part(part.first, part.size())); };
     std::vector<std::shared_ptr<batch_list const>> held;
     auto const table =
-        (holds_all ? plan_tables() : tables).with(state.options_digest).of(samples).get("window-counts-v2", [&] {
+        (holds_all ? plan_tables() : tables).with(state.options_digest).of(samples).get("window-counts-v3", [&] {
             window_table counts;
             for (index first = 0; first < samples.size();) {
                 index const end = first + std::min(window - first % window, phase_at(samples, first).end - first);
                 auto const batches = make({std::exchange(first, end), end});
-                counts.add(end, window_count(*batches));
+                counts.add(end, window_count(*batches), samples.source().prefix(end).digest);
                 if (holds_all) held.push_back(batches);
             }
             return std::move(counts).finish();
@@ -74,7 +74,7 @@ inline plan plan_lanes(lane_layout const& layout, plan_state state, window_plann
     auto const table =
         tables.with(state.options_digest, layout.buffer, layout.key.value_or(0))
             .of(layout.samples)
-            .get("lane-counts-v1", [&] { return count_lanes(layout, make, trim, may_halve && !state.drops_tail); });
+            .get("lane-counts-v2", [&] { return count_lanes(layout, make, trim, may_halve && !state.drops_tail); });
     auto const list = std::make_shared<laned_batches>(table.checked(), layout.lanes, state.stages.back().width, make);
     state.changes = list->changes();
     state.list = list;
