@@ -1,1 +1,1 @@
-dataparallel_benchmark(plan SOURCES divide.cpp lanes.cpp planners.cpp COMPONENTS stored_plan LINK benchmark::benchmark_main)
+dataparallel_benchmark(plan SOURCES changes.cpp divide.cpp lanes.cpp planners.cpp COMPONENTS stored_plan LINK benchmark::benchmark_main)

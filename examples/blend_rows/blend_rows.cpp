@@ -1,114 +1,125 @@
-// The GPT recipe on three real text sources, with bytes as tokens: rows for each source, a blend, batches, a ramp.
-// It stops on 4 ranks, resumes on 3, and fails unless each step has the rows of an uninterrupted run.
+// The GPT recipe on real text, with bytes as tokens, in a run that changes on the way: it adds a source, doubles its
+// rows and anneals. Every start runs the same code on another number of ranks. It fails if any token comes twice within
+// its source's first pass.
+//
+// Usage: blend_rows [MIXTURE.svg]
+
+#include "mixture_picture.hpp"
 
 #include <support/fortunes.hpp>
 
-#include <dataparallel/dataparallel.hpp>
+#include <dataparallel/load/blended_rows.hpp>
+#include <dataparallel/load/feed.hpp>
+#include <dataparallel/records/computed_records.hpp>
 #include <dataparallel/testing/thread_ranks.hpp>
 
+#include <fstream>
 #include <iostream>
 #include <map>
 #include <set>
+#include <tuple>
 
 namespace dp = dataparallel;
 
 namespace {
 
-struct text_source {
-    std::string name;
-    double weight;
-    std::vector<std::string> documents{};
+using text_records = dp::computed_records<std::vector<std::uint8_t>>;
+using corpus = std::map<std::string, std::vector<std::string>>;
 
-    dp::token_rows rows() const {
-        return dp::indices(documents.size()) | dp::shuffle({.seed = 7}) |
-               dp::concatenate(documents | std::views::transform(&std::string::size),
-                               {.length = 128, .tail = dp::tail::drop});
-    }
-};
+dp::named_source source_of(corpus const& texts, std::string const& name, double weight) {
+    return {name, weight, texts.at(name) | std::views::transform(&std::string::size)};
+}
 
-/// What every rank builds for itself, without communicating.
-class mixture {
-public:
-    explicit mixture(std::vector<text_source> const& sources) : sources_(sources), blend_(blend_sources()) {}
+text_records records_of(std::vector<std::string> const& documents) {
+    return {documents.size(),
+            [&documents](dp::index k) { return std::vector<std::uint8_t>(documents[k].begin(), documents[k].end()); }};
+}
 
-    dp::plan plan() const {
-        return blend_ | dp::batch({.size = 4, .batches_per_step = 12}) |
-               dp::ramp({.start = 3, .increment = 3, .every = 10});
-    }
-
-    /// The source's name, a colon, and the row's tokens.
-    std::string row(dp::index sample) const {
-        auto const [source, item] = blend_.origin(sample);
-        std::string text = sources_[source].name + ':';
-        for (auto const [document, offset, length] : rows_[source].pieces(item))
-            text.append(sources_[source].documents[document], offset, length);
-        return text;
-    }
-
-private:
-    dp::blend_view blend_sources() {
-        std::vector<dp::blend_source> parts;
-        parts.reserve(sources_.size());
-        for (text_source const& source : sources_)
-            parts.push_back({.items = rows_.emplace_back(source.rows()), .weight = source.weight});
-        return dp::blend(parts, {.seed = 7, .size = 3000, .exhausted = dp::exhausted::repeat});
-    }
-
-    std::vector<text_source> const& sources_;
-    std::vector<dp::token_rows> rows_;
-    dp::blend_view blend_;
-};
-
-using rows_by_step = std::map<std::uint64_t, std::multiset<std::string>>;
-
-/// Runs from the checkpoint `saved`, if there is one, up to step `stop`, and returns the checkpoint there.
-std::string run(std::vector<text_source> const& sources, int ranks, std::string const& saved, std::uint64_t stop,
-                rows_by_step& log) {
-    std::string next;
-    dp::testing::run_ranks(ranks, [&](auto& comm) {
-        mixture const data(sources);
-        dp::plan const plan = saved.empty() ? data.plan() : data.plan() | dp::resume(dp::parse_checkpoint(saved));
-        std::uint64_t done = 0;
-        for (auto step : plan | dp::deal({.rank = comm.rank(), .ranks = comm.size()})) {
-            if (step.number() == stop) break;
-            std::vector<std::string> mine;
-            for (auto batch : step)
-                if (!batch.is_filler())
-                    for (dp::index const sample : batch) mine.push_back(data.row(sample));
-            for (auto const& rows : dp::all_gather(comm, mine))
-                if (comm.rank() == 0) log[step.number()].insert(rows.begin(), rows.end());
-            done = step.number() + 1;
-        }
-        if (comm.rank() == 0) next = dp::to_string(dp::make_checkpoint(plan, {.step = done}));
+/// One start of the job, the first or any later one. It stops before step `stop`, and returns the checkpoint there.
+dp::checkpoint train(corpus const& texts, dp::run_recipe const& recipe, std::optional<dp::checkpoint> const& saved,
+                     int ranks, std::uint64_t stop) {
+    std::vector<text_records> sources;
+    sources.reserve(recipe.sources.size());
+    for (dp::named_source const& source : recipe.sources) sources.push_back(records_of(texts.at(source.name)));
+    std::string text;
+    dp::testing::run_ranks(ranks, [&](dp::any_communicator& comm) {
+        dp::blend_run const run(recipe, saved);
+        if (comm.rank() == 0)
+            std::cout << "From step " << run.plan()[0].number() << " on " << ranks << " ranks, with rows of "
+                      << recipe.row_length << ". By the end:\n"
+                      << to_string(run.forecast()) << '\n';
+        dp::feed batches(
+            comm, dp::mesh({}, comm), [&](std::uint64_t) { return run.plan(); }, dp::blended_rows(run, sources),
+            dp::collate_tokens<>{{.drop_last_token = true}});
+        for (auto const& batch : batches) // A model would train on `batch.data` here.
+            if (batch.ends_step && batch.step.number + 1 == stop) break;
+        if (comm.rank() == 0) text = to_string(batches.checkpoint());
     });
-    return next;
+    return dp::parse_checkpoint(text);
+}
+
+/// From the history alone: each step's tokens by source. It counts those that came before in `repeats`.
+mixture read_history(dp::blend_run const& run, std::uint64_t steps, std::uint64_t& repeats) {
+    mixture found;
+    std::set<std::tuple<std::string, dp::index, std::uint64_t>> seen;
+    for (dp::source_forecast const& source : run.forecast())
+        found.sources.push_back({source.name, std::vector<double>(steps)});
+    for (std::uint64_t step = 0; step < steps; ++step) {
+        std::vector<dp::document_use> uses = run.documents_in(step);
+        for (std::size_t k = 0; k < uses.size(); ++k) {
+            dp::document_use const& use = uses[k];
+            // A row's last token is only a label.
+            bool const ends_row =
+                k + 1 == uses.size() || uses[k + 1].batch != use.batch || uses[k + 1].entry != use.entry;
+            std::uint64_t const inputs = use.length - (ends_row ? 1 : 0);
+            std::ranges::find(found.sources, use.source, &mixture::source::name)->tokens[step] +=
+                static_cast<double>(inputs);
+            for (std::uint64_t token = 0; token < inputs && use.pass == 0; ++token)
+                if (!seen.emplace(use.source, use.document, use.offset + token).second) ++repeats;
+        }
+    }
+    return found;
 }
 
 } // namespace
 
-int main() try {
-    std::vector<text_source> sources{{"computers", 0.5}, {"science", 0.3}, {"literature", 0.2}};
-    for (labelled_text const& fortune : read_fortunes())
-        for (text_source& source : sources)
-            if (source.name == fortune.label) source.documents.push_back(fortune.text);
+int main(int argc, char** argv) try {
+    corpus texts;
+    for (labelled_text const& fortune : read_fortunes()) texts[fortune.label].push_back(fortune.text);
 
-    rows_by_step straight;
-    rows_by_step interrupted;
-    run(sources, 4, "", dp::no_limit, straight);
-    std::string const saved = run(sources, 4, "", 15, interrupted);
-    std::cout << "Stopped on 4 ranks during the ramp:\n" << saved << "\n\n";
-    run(sources, 3, saved, dp::no_limit, interrupted);
+    dp::run_recipe recipe{.sources = {source_of(texts, "computers", 0.6), source_of(texts, "people", 0.4)},
+                          .seed = 7,
+                          .row_length = 32,
+                          .batching = dp::batch_options{.size = 4, .batches_per_step = 12},
+                          .ramp = dp::ramp_options{.start = 3, .increment = 3, .every = 5},
+                          .until = {.step = 120}};
+    dp::checkpoint at = train(texts, recipe, std::nullopt, 4, 40);
 
-    std::map<std::string, int> shares;
-    for (auto const& [step, rows] : interrupted) {
-        if (step % 10 == 0) std::cout << "step " << step << ": " << rows.size() << " rows\n";
-        for (std::string const& row : rows) ++shares[row.substr(0, row.find(':'))];
-    }
-    for (auto const& [name, rows] : shares) std::cout << name << ": " << rows << " rows\n";
-    bool const same = !straight.empty() && interrupted == straight;
-    std::cout << "\nResumed on 3 ranks, the " << straight.size() << " steps "
-              << (same ? "have the same rows" : "DIFFER") << ".\n";
-    return same ? 0 : 1;
+    recipe.sources.insert(recipe.sources.begin(), source_of(texts, "science", 0.25));
+    at = train(texts, recipe, at, 3, 80);
+
+    recipe.row_length = 64;
+    recipe.until = {.step = 160};
+    recipe.sources.push_back(source_of(texts, "literature", 0));
+    recipe.schedule = {{.from = {.step = 110},
+                        .to = {.step = 150},
+                        .weights = {{"computers", 0.1}, {"people", 0.1}, {"science", 0.4}, {"literature", 0.4}}}};
+    at = train(texts, recipe, at, 2, 160);
+
+    dp::blend_run const run(recipe, at);
+    std::uint64_t repeats = 0;
+    mixture history = read_history(run, at.step, repeats);
+    history.events = {{40, "a source is added"}, {80, "the rows double"}, {110, "annealing"}};
+    dp::document_use const first = run.documents_in(100).front();
+    std::cout << "Step 100 began with document " << first.document << " of " << first.source
+              << ", which was used in steps";
+    for (std::uint64_t const step : run.steps_with(first.source, first.document)) std::cout << ' ' << step;
+    std::cout << ".\nThe checkpoint has " << to_string(at).size() << " bytes. " << repeats
+              << " tokens repeated within a first pass.\n";
+
+    if (argc > 1 && !(std::ofstream(argv[1]) << mixture_picture(history) << std::flush))
+        throw std::runtime_error(std::string("cannot write ") + argv[1]);
+    return repeats == 0 && at.step == 160 ? 0 : 1;
 } catch (std::exception const& problem) {
     std::cerr << "error: " << problem.what() << '\n';
     return 1;

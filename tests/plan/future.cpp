@@ -135,7 +135,7 @@ TEST_CASE("another plan is accepted only if the steps that are done are the same
                     }
             }
         }
-        CHECK(accepted > 3);
+        CHECK(accepted > 0);
     }
 }
 

@@ -2,6 +2,7 @@
 // standard library, CPU and flag set, and in every later release. Add rows; never change one.
 
 #include <dataparallel/dataparallel.hpp>
+#include <dataparallel/plan/blend_run.hpp>
 #include <dataparallel/testing/laws.hpp>
 
 #include <cinttypes>
@@ -219,6 +220,34 @@ void check_lanes() {
     }
 }
 
+/// Checkpoints rely on all of this, since their history is followed again at each start.
+void check_changing_runs() {
+    std::vector<std::uint64_t> lengths(2000);
+    for (std::size_t k = 0; k < lengths.size(); ++k) lengths[k] = 1 + dp::detail::digest_of(k) % 300;
+    std::array<std::uint64_t, 2> found{};
+    for (std::uint64_t const has_rows : {0U, 1U}) {
+        dp::run_recipe recipe{.sources = {{"a", 0.7, std::span(lengths).first(900)}, {"b", 0.3, lengths, {}, 2}},
+                              .seed = 7,
+                              .row_length = 50 * has_rows,
+                              .batching = dp::pack_options{.max_tokens = 4096, .batches_per_step = 2, .window = 200},
+                              .until = {.step = 90},
+                              .schedule = {{{.step = 10}, {.step = 50}, {{"b", 0.1}}}},
+                              .unit = dp::blend_unit::tokens};
+        dp::checkpoint const at = dp::make_checkpoint(dp::blend_run(recipe).plan(), {.step = 21});
+        recipe.sources[0].lengths = std::span(lengths).first(1000);
+        recipe.sources[0].block_size = recipe.sources[1].block_size = 10;
+        recipe.batching = dp::batch_options{.size = 20, .batches_per_step = 4};
+        recipe.lanes = 2;
+        recipe.buffer = 30;
+        dp::blend_run const run(recipe, at);
+        for (std::uint64_t step = 0; step < 90; ++step)
+            for (dp::document_use const& use : run.documents_in(step))
+                found.at(has_rows) = dp::detail::digest_of(found.at(has_rows), use.source, use.document, use.offset);
+    }
+    expect("a changed run of samples", 0xf47b6a3a187ae84b, found[0]);
+    expect("a changed run of rows", 0x71e82b0723f8986c, found[1]);
+}
+
 } // namespace
 
 int main() {
@@ -226,6 +255,7 @@ int main() {
     check_plans();
     check_steps();
     check_lanes();
+    check_changing_runs();
     std::printf("%d digests differ\n", failures);
     return failures == 0 ? 0 : 1;
 }
