@@ -79,7 +79,7 @@ private:
         };
         std::vector<std::future<void>> helpers;
         try {
-            while (helpers.size() + 1 < std::min({job.nodes.size(), files.size(), most_threads}))
+            while (helpers.size() + 1 < std::min({2 * job.nodes.size(), files.size(), most_threads}))
                 helpers.push_back(std::async(std::launch::async, work));
         } catch (std::system_error const&) { // NOLINT(bugprone-empty-catch): fewer threads only take longer
         }
