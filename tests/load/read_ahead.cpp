@@ -421,9 +421,10 @@ TEST_CASE("a loader divides steps in place of dealing them") {
     }
 }
 
-TEST_CASE("large buffers of the default memory lie apart, and outlive their loader") {
-    auto const fill = [](std::span<dp::index> samples, dp::load_context const& context) {
-        return std::pmr::string(200'000 + samples[0] * 77'777, static_cast<char>('a' + samples[0]), context.memory);
+TEST_CASE("buffers in huge pages lie apart, and outlive their loader") {
+    auto const fill = [](std::span<dp::index> samples) {
+        return std::pmr::string(200'000 + samples[0] * 77'777, static_cast<char>('a' + samples[0]),
+                                dp::detail::os::recycled_memory::in_huge_pages());
     };
     std::vector<std::pmr::string> kept;
     for (auto& batch : dp::loader(in_sequence(24, 1), numbers{24}, std::identity(), fill))

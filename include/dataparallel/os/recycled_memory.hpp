@@ -21,26 +21,34 @@ class recycled_memory final : public std::pmr::memory_resource {
 public:
     /// It is never destroyed, since a buffer may outlive `main`.
     static recycled_memory* get() {
-        static auto* const one = new recycled_memory;
+        static auto* const one = new recycled_memory(false);
+        return one;
+    }
+
+    /// Another, for direct reads. Other buffers gain nothing from huge pages, which are slow to get.
+    static recycled_memory* in_huge_pages() {
+        static auto* const one = new recycled_memory(true);
         return one;
     }
 
     class user {
     public:
-        user() { ++memory_->users_; }
+        user() {
+            for (recycled_memory* const memory : all_) ++memory->users_;
+        }
         user(user const&) = delete;
         user& operator=(user const&) = delete;
         ~user() {
-            if (--memory_->users_ == 0) memory_->release();
+            for (recycled_memory* const memory : all_)
+                if (--memory->users_ == 0) memory->release();
         }
 
     private:
-        recycled_memory* memory_ = get();
+        std::array<recycled_memory*, 2> all_{get(), in_huge_pages()};
     };
 
 private:
     static constexpr std::size_t least_bytes = 4096;
-    static constexpr std::size_t least_bytes_in_huge_pages = std::size_t{256} << 10;
     static constexpr std::size_t most_kept_bytes = std::size_t{512} << 20;
     static constexpr std::align_val_t alignment{64};
 
@@ -62,7 +70,7 @@ private:
         std::size_t bytes;
     };
 
-    recycled_memory() = default;
+    explicit recycled_memory(bool wants_huge_pages) : wants_huge_pages_(wants_huge_pages) {}
 
     static bool is_recycled(std::size_t bytes, std::size_t aligned_to) {
         return bytes >= least_bytes && bytes <= most_kept_bytes && aligned_to <= static_cast<std::size_t>(alignment);
@@ -80,9 +88,9 @@ private:
         return (found != nullptr ? found : make(sizeof(header) + size.bytes)) + 1;
     }
 
-    /// Huge pages are slow to get, and so pay only while buffers are used again.
+    /// Huge pages pay only while buffers are used again.
     header* make(std::size_t bytes) {
-        if (bytes >= least_bytes_in_huge_pages && users_ != 0)
+        if (wants_huge_pages_ && users_ != 0)
             if (std::unique_lock const lock(pages_lock_, std::try_to_lock); lock)
                 return new (pages_.cut(bytes)) header{bytes};
         return new (::operator new(bytes, alignment)) header;
@@ -128,6 +136,7 @@ private:
     }
     void unlock() { is_locked_.store(false, std::memory_order_release); }
 
+    bool wants_huge_pages_;
     std::atomic<std::size_t> users_ = 0;
     std::atomic<bool> is_locked_ = false;
     std::array<header*, 8 * std::bit_width(most_kept_bytes)> kept_{};

@@ -79,7 +79,7 @@ public:
                     entry = {piece.file, view_of(table_.files()[piece.file])};
                 if (range.offset < entry.bytes.size() && range.size <= entry.bytes.size() - range.offset &&
                     (range.offset & (alignment - 1)) == 0) [[likely]]
-                    cut(piece, std::span<std::byte const>(entry.bytes.data() + range.offset, range.size));
+                    cut(piece, prefetched(entry.bytes.subspan(range.offset, range.size)));
                 else
                     request_later(piece, range);
             });
@@ -152,6 +152,16 @@ private:
         std::span<std::byte> bytes = {};
     };
 
+    /// Short records wait for memory above all. A loader asks for them again, since a processor drops many requests.
+    [[gnu::always_inline]] static std::span<std::byte const> prefetched(std::span<std::byte const> bytes) {
+        constexpr int to_second_level = 2;
+        if (!bytes.empty() && bytes.size() <= 128) {
+            __builtin_prefetch(&bytes.front(), 0, to_second_level);
+            __builtin_prefetch(&bytes.back(), 0, to_second_level);
+        }
+        return bytes;
+    }
+
     /// Most runs lie in the file of the one before, and need no search.
     template <class Visit>
     void for_pieces_of_runs(Visit visit) const {
@@ -223,7 +233,7 @@ private:
         for (request& one : requests) {
             std::size_t const before = one.offset % page;
             std::size_t const bytes = detail::ceil_div(before + one.size, page) * page;
-            std::byte* const room = pages.allocate(bytes + page);
+            std::byte* const room = pages.allocate(bytes + page, detail::os::recycled_memory::in_huge_pages());
             std::span const out(room + page - reinterpret_cast<std::uintptr_t>(room) % page, bytes);
             if (!table_.local()->try_read_direct(file, one.offset - before, out, before + one.size)) return false;
             one.out = out.subspan(before, one.size);

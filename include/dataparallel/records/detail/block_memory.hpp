@@ -14,8 +14,7 @@ namespace dataparallel::detail {
 class block_memory {
 public:
     /// Not zeroed, and aligned for any number.
-    std::byte* allocate(std::size_t bytes) {
-        std::pmr::memory_resource* const from = os::recycled_memory::get();
+    std::byte* allocate(std::size_t bytes, std::pmr::memory_resource* from = os::recycled_memory::get()) {
         buffer made(static_cast<std::byte*>(from->allocate(bytes)), give_back{from, bytes});
         return (buffer_ ? more_buffers_.emplace_back(std::move(made)) : buffer_ = std::move(made)).get();
     }
