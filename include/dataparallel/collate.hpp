@@ -7,3 +7,4 @@
 #include <dataparallel/collate/columns.hpp>
 #include <dataparallel/collate/context_parallel.hpp>
 #include <dataparallel/collate/loss.hpp>
+#include <dataparallel/collate/named_values.hpp>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dataparallel/collate/collate_options.hpp>
+#include <dataparallel/collate/detail/preset_writer.hpp>
 #include <dataparallel/collate/detail/sequence_writer.hpp>
 #include <dataparallel/collate/load_context.hpp>
 #include <dataparallel/collate/token_batch.hpp>
@@ -105,6 +106,7 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
     bool const is_whole = !planned || (IsStored && !cuts);
     bool const has_sequences = planned && batch->context().sequences;
     bool const has_spans = has_sequences || (planned && batch->context().trained);
+    check_preset(options, takes_preset<Into>);
     slot_layout layout(batch, options);
     for (std::uint64_t k = 0; k < entries.size; ++k) {
         // Asking for every start at once overlaps the misses of the cache and of the page tables.
@@ -136,7 +138,10 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
                              std::numeric_limits<output>::max(), "; check the data, or use wider buffers");
     }
     if (has_sequences) writer.mark_sample_offset();
-    return writer.finish();
+    auto const written = writer.finish();
+    if constexpr (takes_preset<Into>)
+        if (options.preset != preset::none) preset_writer(into).write(options, layout.packed());
+    return written;
 }
 
 template <class Sequences, class Into>

@@ -28,6 +28,11 @@ struct collate_options {
     bool mask_end_of_document = false;
     /// The arrays to write beside `tokens`, such as `{.labels = true}`. The others are left empty.
     token_arrays arrays = token_arrays::all();
+    /// The library that the batch is for. It needs a `token_batch` of 64-bit integers. Positions then count on through
+    /// padding, and what `width` adds to a packed row is one more sequence in the offsets.
+    dataparallel::preset preset = dataparallel::preset::none;
+    /// The offsets describe exactly this many sequences, the last of them empty, as CUDA graphs need. Set `width` too.
+    std::optional<count> fixed_sequences{};
 };
 
 } // namespace dataparallel

@@ -102,10 +102,23 @@ private:
     std::string_view who_;
 };
 
+/// Whether each row is one sequence, its padding included, so that both scopes give the same slices.
+template <class Whole>
+bool rows_are_sequences(Whole const& whole) {
+    token_shape const& shape = whole.shape;
+    return shape.sequences == shape.rows &&
+           (whole.padded_offsets.size() <= shape.rows || count(whole.padded_offsets[shape.rows]) == shape.slots());
+}
+
 /// Of a `token_batch` or a `token_view`, whose offsets it borrows.
 template <class Whole>
 cp_cut cut_of(Whole const& whole, cp_shard cp, cp_options const& options) {
     bool const by_sequence = options.scope == cp_scope::sequence && cp.ranks > 1 && whole.shape.sequences != 0;
+    if constexpr (owning_batch<Whole>)
+        if (whole.preset.is_thd() && options.scope == cp_scope::row && cp.ranks > 1 && whole.shape.sequences != 0 &&
+            !rows_are_sequences(whole))
+            fail<config_error>("cp_slice: the scope is row, but this preset's attention takes each sequence as sliced "
+                               "for itself; use cp_scope::sequence, and no end_of_document");
     if (by_sequence && whole.padded_offsets.empty())
         fail<config_error>("cp_slice: the batch has ", whole.shape.sequences,
                            " sequences but no `padded_offsets`; collate them too, or use cp_scope::row");
@@ -117,6 +130,7 @@ cp_cut cut_of(Whole const& whole, cp_shard cp, cp_options const& options) {
 template <class Whole, class Slice>
 void slice_columns(Whole const& whole, Slice& slice, cp_cut const& cut) {
     slice.sample_offsets.assign(whole.sample_offsets.begin(), whole.sample_offsets.end());
+    slice.preset = whole.preset;
     slice.columns = whole.columns;
     for (batch_column& column : slice.columns) {
         if (!column.is_per_slot()) continue;
@@ -186,7 +200,8 @@ auto cp_slice(Whole const& whole, Into&& into, cp_shard cp, cp_options const& op
     detail::cp_cut const cut = detail::cut_of(whole, cp, options);
 
     token_view<detail::destination_integer_t<Into>> slice{
-        detail::room_in(into, detail::arrays_in(whole), cut.size(), whole.shape.sequences, who), whole.shape};
+        detail::room_in(into, detail::arrays_in(whole), cut.size(), detail::offset_entries(whole) - 1, who),
+        whole.shape};
     slice.shape.width /= cp.ranks;
     auto const slice_array = [&](std::string_view name, auto const& from, auto& to) {
         if (from.empty() || to.empty())

@@ -4,8 +4,10 @@
 
 #include <dataparallel/collate/batch_allocator.hpp>
 #include <dataparallel/collate/batch_column.hpp>
+#include <dataparallel/collate/preset.hpp>
 #include <dataparallel/core/error.hpp>
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -28,7 +30,7 @@ concept tensor_integer = std::signed_integral<T> && (sizeof(T) == 4 || sizeof(T)
 struct token_shape {
     std::uint64_t rows = 0;           ///< 1 if packed.
     std::uint64_t width = 0;          ///< Slots in a row.
-    std::uint64_t sequences = 0;      ///< One less than the offsets. An end of document starts another.
+    std::uint64_t sequences = 0;      ///< An end of document starts another; padding does not.
     std::uint64_t longest = 0;        ///< The largest difference between neighbours in `offsets`.
     std::uint64_t longest_padded = 0; ///< The same in `padded_offsets`.
     std::uint64_t tokens = 0;         ///< Slots that are not padding.
@@ -110,6 +112,7 @@ struct token_batch {
     /// The further columns, whose values lie in `column_bytes`.
     std::vector<batch_column> columns;
     array<std::uint8_t> column_bytes;
+    preset_facts preset;
 
     /// The values of a further column. Throws `config_error` if none has that name and type.
     template <array_element T>
@@ -120,7 +123,7 @@ struct token_batch {
 
     void serialize(auto& archive) {
         archive(tokens, labels, positions, segments, mask, offsets, padded_offsets, shape, sample_offsets, columns,
-                column_bytes);
+                column_bytes, preset);
     }
     friend bool operator==(token_batch const&, token_batch const&) = default;
 };
@@ -166,6 +169,13 @@ token_arrays arrays_in(Batch const& batch) {
     return held;
 }
 
+/// The entries of a batch's offsets. Padding and `fixed_sequences` may add some to those of its sequences.
+template <class Batch>
+std::size_t offset_entries(Batch const& batch) {
+    return std::max(
+        {static_cast<std::size_t>(batch.shape.sequences) + 1, batch.offsets.size(), batch.padded_offsets.size()});
+}
+
 /// Cuts a buffer that is wanted to `size`.
 template <class T>
 void trim_buffer(std::span<T>& buffer, std::size_t size, std::string_view who, std::string_view name) {
@@ -196,6 +206,7 @@ token_buffers<Int> room_in(token_batch<Int, Allocator>& batch, token_arrays want
         return std::span(array);
     };
     batch.shape = {};
+    batch.preset = {};
     batch.sample_offsets.clear();
     batch.columns.clear();
     batch.column_bytes.clear();

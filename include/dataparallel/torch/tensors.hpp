@@ -1,17 +1,23 @@
 #pragma once
 
+#include <dataparallel/collate/named_values.hpp>
 #include <dataparallel/collate/token_batch.hpp>
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/util/accumulate.h>
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <unordered_map>
 #include <utility>
+#include <variant>
+#include <vector>
 
 namespace dataparallel {
 
@@ -53,7 +59,7 @@ token_tensors tensors_over(Batch& batch, std::shared_ptr<void> const& owner = nu
     };
     auto const rows = static_cast<std::int64_t>(batch.shape.rows);
     auto const width = static_cast<std::int64_t>(batch.shape.width);
-    auto const offsets = static_cast<std::int64_t>(batch.shape.sequences + 1);
+    auto const offsets = static_cast<std::int64_t>(offset_entries(batch));
     token_tensors result{.shape = batch.shape};
     for_slot_arrays([&](std::string_view name, auto& in, at::Tensor& out) { out = wrap(name, in, {rows, width}); },
                     batch, result);
@@ -72,7 +78,35 @@ token_tensors tensors_over(Batch& batch, std::shared_ptr<void> const& owner = nu
     return result;
 }
 
+inline c10::IValue as_ivalue(named_value const& entry, std::shared_ptr<void const> const& owner) {
+    auto const convert = [&]<class T>(T const& value) -> c10::IValue {
+        if constexpr (std::is_same_v<T, array_view>) {
+            std::vector<std::int64_t> const sizes(value.shape().begin(), value.shape().end());
+            // libtorch has no tensors of constant memory.
+            auto* const bytes = const_cast<std::byte*>(value.bytes().data()); // NOLINT(*-const-cast)
+            return at::from_blob(bytes, sizes, [owner](void*) {}, scalar_type_of(value.type()));
+        } else {
+            return value;
+        }
+    };
+    return std::visit(convert, entry.value);
+}
+
 } // namespace detail
+
+/// The `named_values` of a `token_batch` or an `array_batch`, with arrays as tensors over the batch's own memory. They
+/// take over a temporary batch, and borrow a named one. The result suits a TorchScript module's `forward` as keywords.
+/// It has the values of one `group`, or by default all.
+template <class Batch>
+    requires requires(Batch const& batch) { named_values(batch); }
+std::unordered_map<std::string, c10::IValue> as_dictionary(Batch&& batch, std::optional<std::string_view> group = {}) {
+    std::shared_ptr<std::remove_reference_t<Batch> const> owner;
+    if constexpr (!std::is_lvalue_reference_v<Batch>) owner = std::make_shared<Batch const>(std::forward<Batch>(batch));
+    std::unordered_map<std::string, c10::IValue> result;
+    for (named_value const& entry : named_values(owner ? *owner : batch))
+        if (!group || entry.group == *group) result.emplace(entry.name, detail::as_ivalue(entry, owner));
+    return result;
+}
 
 /// Tensors over the batch's own memory, with no copy. They take over a temporary batch and keep it alive.
 template <class Int, class Allocator>

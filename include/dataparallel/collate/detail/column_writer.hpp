@@ -81,9 +81,10 @@ public:
 
     template <class Batch, class... Rules>
     void write(Batch& into, Rules const&... rules) const {
+        auto const of_preset = std::ssize(into.columns);
         (describe(into.columns, rules), ...);
         make_room_for_columns(into);
-        [[maybe_unused]] auto column = into.columns.cbegin();
+        [[maybe_unused]] auto column = into.columns.cbegin() + of_preset;
         (write_column(bytes_of_column(into, *column++).data(), rules), ...);
     }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -33,7 +34,14 @@ public:
           ignore_(narrow_option<Int>(options.ignore_label, "ignore_label", "the buffers")),
           end_of_document_(narrow_option<Token>(options.end_of_document.value_or(0), "end_of_document", "the tokens")),
           has_documents_(options.end_of_document.has_value()),
-          masks_documents_(options.mask_end_of_document) {
+          masks_documents_(options.mask_end_of_document),
+          separates_padding_(options.preset != preset::none && layout.packed()),
+          fixed_sequences_(options.fixed_sequences) {
+        if (fixed_sequences_ && !options.width)
+            fail<config_error>("collate: fixed_sequences is set but width is not; set both for static shapes");
+        if (fixed_sequences_ && *fixed_sequences_ >= slot_layout::max_slots)
+            fail<config_error>("collate: fixed_sequences is ", *fixed_sequences_, "; set it below ",
+                               slot_layout::max_slots);
         if (masks_documents_ && !has_documents_)
             fail<config_error>("collate: mask_end_of_document is set but end_of_document is not; name that token");
     }
@@ -79,9 +87,8 @@ public:
 
     token_view<Int> finish() {
         pad(at_, out_.tokens.size() - at_);
-        write_offsets(out_.shape.sequences == 0 ? 0 : out_.tokens.size());
-        for_offset_arrays([&](std::string_view name,
-                              auto& buffer) { trim_buffer(buffer, out_.shape.sequences + 1, "collate", name); },
+        std::size_t const entries = end_offsets();
+        for_offset_arrays([&](std::string_view name, auto& buffer) { trim_buffer(buffer, entries, "collate", name); },
                           out_);
         keep_in(into_, out_);
         return out_;
@@ -137,18 +144,33 @@ private:
     }
 
     void begin_sequence(std::size_t slot, std::size_t length) {
-        write_offsets(slot);
+        if (has_documents_) grow_offsets<Int>(into_, out_, out_.shape.sequences + 1);
+        write_offsets(out_.shape.sequences, out_.shape.tokens, slot);
         ++out_.shape.sequences;
         ++segment_;
         out_.shape.tokens += length;
         out_.shape.longest = std::max<std::uint64_t>(out_.shape.longest, length);
     }
 
+    /// Writes the offsets that follow the start of the last sequence. Returns how many there are in all.
+    std::size_t end_offsets() {
+        std::size_t const padding = separates_padding_ ? out_.tokens.size() - at_ : 0;
+        std::size_t const used = out_.shape.sequences + (padding != 0 ? 1 : 0);
+        std::size_t const sequences = fixed_sequences_.value_or(used);
+        if (used > sequences)
+            fail<config_error>("collate: fixed_sequences is ", sequences, " but the batch has ", used,
+                               padding != 0 ? ", its padding included" : "",
+                               "; raise it, or lower the planner's max_samples");
+        grow_offsets<Int>(into_, out_, sequences + 1);
+        if (padding != 0) write_offsets(used - 1, out_.shape.tokens, at_);
+        for (std::size_t entry = used; entry <= sequences; ++entry)
+            write_offsets(entry, out_.shape.tokens + padding, used == 0 ? 0 : out_.tokens.size());
+        return sequences + 1;
+    }
+
     /// Offsets that find no room are only counted, so that `finish` can say how many there are.
-    void write_offsets(std::size_t slot) {
-        std::size_t const entry = out_.shape.sequences;
-        if (has_documents_) grow_offsets<Int>(into_, out_, entry + 1);
-        if (entry < out_.offsets.size()) out_.offsets[entry] = static_cast<std::int32_t>(out_.shape.tokens);
+    void write_offsets(std::size_t entry, std::uint64_t tokens, std::size_t slot) {
+        if (entry < out_.offsets.size()) out_.offsets[entry] = static_cast<std::int32_t>(tokens);
         if (entry < out_.padded_offsets.size()) out_.padded_offsets[entry] = static_cast<std::int32_t>(slot);
         out_.shape.longest_padded = std::max<std::uint64_t>(out_.shape.longest_padded, slot - sequence_start_);
         sequence_start_ = slot;
@@ -177,6 +199,8 @@ private:
     Token end_of_document_;
     bool has_documents_;
     bool masks_documents_;
+    bool separates_padding_; ///< Whether the slots after the last sequence are a sequence in the offsets.
+    std::optional<count> fixed_sequences_;
     std::size_t at_ = 0;
     std::size_t sequence_start_ = 0;
 };

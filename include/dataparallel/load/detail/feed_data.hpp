@@ -42,7 +42,7 @@ Data empty_data(std::pmr::memory_resource* memory) {
 /// A row that is one sequence can be cut without `padded_offsets`.
 template <class Batch>
 cp_options slicing_for(Batch const& whole, cp_options options) {
-    if (whole.shape.sequences == whole.shape.rows) options.scope = cp_scope::row;
+    if (rows_are_sequences(whole)) options.scope = cp_scope::row;
     return options;
 }
 
