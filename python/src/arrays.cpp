@@ -91,6 +91,8 @@ nb::object member_named(nb::handle type, nb::handle name) {
 
 nb::object as_array(nb::handle values, std::string_view kinds, std::string_view what) {
     nb::module_ const numpy = nb::module_::import_("numpy");
+    if (nb::hasattr(values, "mask") && nb::cast<bool>(numpy.attr("ma").attr("is_masked")(values)))
+        fail_type(what, " has masked entries; give them values with its filled()");
     nb::object const array = numpy.attr("asarray")(values);
     if (int const dimensions = nb::cast<int>(array.attr("ndim")); dimensions != 1)
         fail_type(what, " must be an array or a list of one dimension; this ", type_of(values), " has ", dimensions);

@@ -5,6 +5,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <exception>
+
 namespace dataparallel::python {
 
 // Each is in the file of its name. A class must be bound before a function has one of its values as a default.
@@ -17,6 +19,7 @@ void bind_spans(nb::module_& module);
 void bind_blends(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 void bind_stats(nb::module_& module);
+void bind_runs(nb::module_& module);
 
 namespace {
 
@@ -24,6 +27,17 @@ template <class Error>
 nb::object bind_error(nb::module_& module, char const* name, nb::handle base, char const* doc) {
     nb::exception<Error> const type(module, name, base);
     type.attr("__doc__") = doc;
+    // nanobind's own translator takes only UTF-8, but a message may quote a file's name or its bytes.
+    nb::register_exception_translator(
+        [](std::exception_ptr const& thrown, void* python_type) {
+            try {
+                std::rethrow_exception(thrown);
+            } catch (Error const& problem) {
+                nb::object const text = nb::bytes(problem.what()).attr("decode")("utf-8", "backslashreplace");
+                PyErr_SetObject(static_cast<PyObject*>(python_type), text.ptr());
+            }
+        },
+        type.ptr());
     return type;
 }
 
@@ -58,4 +72,5 @@ NB_MODULE(_core, module) {
     bind_blends(module);
     bind_checkpoints(module);
     bind_stats(module);
+    bind_runs(module);
 }

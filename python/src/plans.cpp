@@ -43,6 +43,15 @@ void bind_batches(nb::module_& module) {
         .value("padded", batch_layout::padded, "A row for each sample, as long as the longest.")
         .value("packed", batch_layout::packed, "One row that holds them end to end.");
     nb::class_<cp_shard>(module, "cp_shard", "One of the ranks that share a batch's tokens.")
+        .def(
+            "__init__", [](cp_shard* self, integer rank, integer ranks) { new (self) cp_shard{rank, ranks}; },
+            "rank"_a = 0, "ranks"_a = 1)
+        .def("__reduce__",
+             [](cp_shard const& self) {
+                 return nb::make_tuple(nb::type<cp_shard>(), nb::make_tuple(self.rank.value(), self.ranks.value()));
+             })
+        .def("__repr__",
+             [](cp_shard const& self) { return detail::message("cp_shard(", self.rank, ", ", self.ranks, ')'); })
         .def_prop_ro("rank", [](cp_shard const& self) { return self.rank.value(); })
         .def_prop_ro("ranks", [](cp_shard const& self) { return self.ranks.value(); });
 
@@ -98,6 +107,7 @@ void bind_plans(nb::module_& module) {
 
     nb::class_<plan> plans(module, "plan", "An epoch for the whole job: an immutable sequence of steps.");
     bind_sequence(plans, &step_of<plan>);
+    plans.def_prop_ro("start", &plan::start, "The steps of the epoch that were done when it was resumed.");
     plans.def("__repr__", [](plan const& self) { return detail::message("<plan of ", self.size(), " steps>"); });
 
     nb::class_<dealt_view> dealt(module, "dealt_view", "One rank's part of each step of a plan, from deal or divide.");

@@ -1,5 +1,7 @@
 #include "costs.hpp"
+#include "views.hpp"
 
+#include <dataparallel/collate/loss.hpp>
 #include <dataparallel/plan/mean_step.hpp>
 #include <dataparallel/plan/stats.hpp>
 
@@ -89,6 +91,21 @@ void bind_stats(nb::module_& module) {
         .def_ro("targets", &step_means::targets);
     module.def("mean_step", &mean_step, "plan"_a, releases_gil(),
                "Denominators for a loss that weighs every sample, or every target, alike.");
+    module.def(
+        "loss_weight",
+        [](owning_batch const& batch, integer step_targets, integer averaged_over) {
+            return loss_weight(batch.view, step_targets, {averaged_over});
+        },
+        "batch"_a, "step_targets"_a, nb::kw_only(), "averaged_over"_a = 1,
+        "The factor for the sum of a batch's token losses that makes the step's loss the mean. It is 0 for filler.\n\n"
+        "averaged_over is the number of ranks over which gradients are averaged, or 1 if they are summed.");
+    module.def(
+        "sample_loss_weight",
+        [](owning_batch const& batch, double step_samples, integer averaged_over) {
+            return sample_loss_weight(batch.view, step_samples, {averaged_over});
+        },
+        "batch"_a, "step_samples"_a, nb::kw_only(), "averaged_over"_a = 1,
+        "The same for the sum of its samples' losses.");
 }
 
 } // namespace dataparallel::python
