@@ -93,6 +93,24 @@ TEST_CASE("a call that never returns is named at the timeout, and the loader can
     CHECK(gate->late_calls == 0);
 }
 
+TEST_CASE("on_wait can end a wait, and does not put off the timeout") {
+    auto const gate = std::make_shared<blocker>();
+    int calls = 0;
+    dp::loader_options options{.on_wait = [&] {
+        if (gate->blocked != 0 && ++calls == 3) throw dp::error("interrupted");
+    }};
+    bool const is_late = GENERATE(false, true);
+    if (is_late) options = {.timeout = std::chrono::milliseconds(220), .on_wait = [&] { ++calls; }};
+    dp::loader loader(
+        in_sequence(8, 1), numbers{8}, [gate](dp::index record) { return gate->pass(record == 0), record; },
+        dp::collect, options);
+    CHECK_THROWS_WITH(loader.next(), says(is_late ? "within 220 ms" : "interrupted"));
+    CHECK_THROWS_AS(loader.next(), dp::error);
+    CHECK(calls >= 3);
+    CHECK(loader.checkpoint().step == 0);
+    gate->open();
+}
+
 TEST_CASE("a first plan that never comes ends the constructor") {
     auto const gate = std::make_shared<blocker>();
     CHECK_THROWS_WITH(stuck_loader({"first plan_of", ""}, gate, {.timeout = short_timeout}),

@@ -74,6 +74,9 @@ struct loader_options {
     /// Calls `plan_of` for each later epoch in `next`, on the calling thread, when all batches of the epoch before have
     /// been taken. So the plan may depend on that epoch's losses. Nothing is read ahead across the epoch's end.
     bool plan_on_caller = false;
+    /// Called on the calling thread every 50 ms while it waits for the workers. What it throws ends the loader as a
+    /// timeout does, so a signal can stop the wait.
+    std::function<void()> on_wait{};
 };
 
 struct loader_stats {

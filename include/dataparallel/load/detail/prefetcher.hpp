@@ -115,12 +115,21 @@ private:
 
     /// Waking a reader costs more than a read of this length does.
     static constexpr std::chrono::microseconds quick_read{10};
+    static constexpr std::chrono::milliseconds on_wait_interval{50};
 
-    /// Throws at the timeout.
+    /// Throws at the timeout, and what `on_wait` throws.
     template <class Ready>
     void wait(lock_type& lock, Ready const& ready) {
-        if (!options_.timeout) return arrival_.wait(lock, ready);
-        if (arrival_.wait_for(lock, *options_.timeout, ready)) return;
+        auto left = options_.timeout;
+        while (options_.on_wait && (!left || *left > on_wait_interval)) {
+            if (arrival_.wait_for(lock, on_wait_interval, ready)) return;
+            if (left) *left -= on_wait_interval;
+            lock.unlock();
+            options_.on_wait();
+            lock.lock();
+        }
+        if (!left) return arrival_.wait(lock, ready);
+        if (arrival_.wait_for(lock, *left, ready)) return;
         std::string const awaited = queue_.empty() ? "the next batch" : queue_.front().name();
         stopping_ = true;
         stats_.waiting += *options_.timeout;
