@@ -82,6 +82,26 @@ TEST_CASE("a feed takes a run through changes on other meshes, and reads its blo
           Approx(80'000).margin(800));
 }
 
+TEST_CASE("a loader takes a run of whole documents, for one epoch only") {
+    dp::blend_run const run({.sources = {{"texts", 1, feed_job::lengths()}},
+                             .batching = dp::pack_options{.max_tokens = 48, .window = 20},
+                             .until = {.step = 30}});
+    auto const load = [&](std::uint64_t epochs) {
+        return dp::loader([&](std::uint64_t) { return run.plan(); },
+                          dp::blended_records(run.blend(), {feed_job::texts()}), std::identity(),
+                          dp::collate_tokens<>(), {.epochs = epochs});
+    };
+    std::uint64_t steps = 0;
+    for (auto const& batch : load(1)) {
+        std::vector<std::int64_t> expected;
+        for (dp::document_use const& use : run.documents_in(steps++))
+            std::ranges::copy(feed_job::text_of(use.document), std::back_inserter(expected));
+        CHECK(std::ranges::equal(batch.data.tokens, expected));
+    }
+    CHECK(steps == 30);
+    CHECK_THROWS_WITH(load(2), says("loader: epochs is 2"));
+}
+
 TEST_CASE("a feed's checkpoint carries a skip, and resumes on a longer plan") {
     auto const plan_of = [](std::uint64_t size) {
         return dp::indices(size) | dp::batch(feed_job::lengths(), {.size = 2, .batches_per_step = 2});

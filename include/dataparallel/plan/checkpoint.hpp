@@ -65,6 +65,12 @@ struct resume_options {
 
 namespace detail {
 
+/// What a resume keeps of its options.
+struct resume_rules {
+    std::uint64_t data_digest;
+    bool future_may_differ;
+};
+
 inline std::uint64_t place_digest(checkpoint const& at) {
     return digest_of(at.step, at.size, at.order_digest, at.lengths_digest, at.options_digest, at.history.run_digest());
 }
@@ -168,13 +174,13 @@ inline std::string changes_of_done_steps(checkpoint const& saved, plan_state con
     return found.text;
 }
 
-inline void require_same_past(checkpoint const& saved, plan_state const& state, resume_options const& options) {
+inline void require_same_past(checkpoint const& saved, plan_state const& state, resume_rules rules) {
     if (saved.history.run || state.run)
         fail<checkpoint_error>("resume: ",
                                state.run ? "the blend_run was not made from this checkpoint"
                                          : "the checkpoint is of a blend_run, and the plan is not",
                                "; pass the checkpoint to blend_run, and take its plan");
-    if (!options.future_may_differ)
+    if (!rules.future_may_differ)
         fail<checkpoint_error>("resume: the checkpoint is of another plan: ", changes_of_plan(saved, state),
                                ". Make the plan as it was, or set future_may_differ if only later steps change");
     if (saved.step > state.steps) return;
@@ -184,27 +190,27 @@ inline void require_same_past(checkpoint const& saved, plan_state const& state, 
 }
 
 /// The plan from the checkpoint's step on, without the steps that either of them skips.
-inline plan rest_with_skips(plan const& whole, checkpoint const& at, resume_options const& options) {
+inline plan rest_with_skips(plan const& whole, checkpoint const& at, resume_rules rules) {
     plan_state state = whole.state();
     for (step_range const gap : at.history.skipped) add_skipped(state, {gap.first, std::min(gap.end, state.steps)});
     std::uint64_t trained = at.step;
     for (step_range const gap : at.history.skipped)
         trained -= std::min(gap.end, at.step) - std::min(gap.first, at.step);
-    if (options.future_may_differ && at.history.done.steps == at.step && state.kept_before(at.step) != trained)
+    if (rules.future_may_differ && at.history.done.steps == at.step && state.kept_before(at.step) != trained)
         fail<checkpoint_error>("resume: the plan skips ", trained - state.kept_before(at.step), " of the ", at.step,
                                " steps that are done, which were trained on; skip only later steps, or resume from an ",
                                "earlier checkpoint");
     return plan(std::move(state), at.step);
 }
 
-inline plan rest_of(plan const& whole, checkpoint const& at, resume_options const& options) {
-    if (at.data_digest != digest_of(options.data_identity))
+inline plan rest_of(plan const& whole, checkpoint const& at, resume_rules rules) {
+    if (at.data_digest != rules.data_digest)
         fail<checkpoint_error>("resume: the checkpoint is of another plan: the identity of the data changed. Give the ",
                                "data and the data_identity that it was made with");
     if (at.step > whole.state().steps)
         fail<checkpoint_error>("resume: the checkpoint is at step ", at.step, " but the epoch has ",
                                whole.state().steps, " steps");
-    return at.history.skipped == whole.state().skipped ? plan(whole, at.step) : rest_with_skips(whole, at, options);
+    return at.history.skipped == whole.state().skipped ? plan(whole, at.step) : rest_with_skips(whole, at, rules);
 }
 
 /// The resumes that turned to a plan of release 1.0, while the plan that went in or came out lives. They are kept for
@@ -244,18 +250,32 @@ private:
     }
 };
 
-inline plan resume_plan(plan const& whole, checkpoint const& at, resume_options const& options) {
+inline plan resume_plan(plan const& whole, checkpoint const& at, resume_rules rules) {
     plan_state const& state = whole.state();
     plan const* before = nullptr;
     if (!is_of_plan(at, state) && !(state.run && state.run->continues == place_digest(at))) {
         before = find_in_1_0(state);
         if (before != nullptr && !is_of_plan(at, before->state())) before = nullptr;
-        if (before == nullptr) require_same_past(at, state, options);
+        if (before == nullptr) require_same_past(at, state, rules);
     }
-    plan rest = rest_of(before != nullptr ? *before : whole, at, options);
+    plan rest = rest_of(before != nullptr ? *before : whole, at, rules);
     if (state.in_1_0) resumes_in_1_0::note(state, at, before != nullptr ? &rest : nullptr);
     return rest;
 }
+
+struct resumer {
+    checkpoint at;
+    resume_rules rules;
+
+    plan operator()(plan const& whole) const {
+        plan_state const& state = whole.state();
+        bool const only_starts_later = at.data_digest == rules.data_digest && at.step <= state.steps &&
+                                       at.history.skipped.empty() && !state.in_1_0 && !rules.future_may_differ;
+        if (only_starts_later && is_of_plan(at, state)) [[likely]]
+            return {whole, at.step};
+        return resume_plan(whole, at, rules);
+    }
+};
 
 } // namespace detail
 
@@ -278,9 +298,9 @@ inline plan resume_plan(plan const& whole, checkpoint const& at, resume_options 
 /// `plan | resume(at)`: the steps that are neither done nor skipped, with their numbers. It takes constant time, but
 /// for reading an order of the user's own once. Throws `checkpoint_error`, saying what changed, if `at` is of another
 /// plan. If release 1.0 planned a blend with changes of weights otherwise, its checkpoints go on with its plan.
-inline auto resume(checkpoint const& at, resume_options options = {}) {
-    return detail::pipe_from_plan(
-        [at, options = std::move(options)](plan const& whole) { return detail::resume_plan(whole, at, options); });
+inline auto resume(checkpoint const& at, resume_options const& options = {}) {
+    return detail::plan_closure<detail::resumer>{
+        {at, {detail::digest_of(options.data_identity), options.future_may_differ}}};
 }
 
 } // namespace dataparallel

@@ -100,6 +100,9 @@ private:
         if (whole.state().steps == 0 && options_->epochs == no_limit.value())
             fail<config_error>("loader: epoch ", epoch, " has no steps and epochs has no limit, so no batch might ",
                                "ever come; add data, or keep the tail");
+        if (whole.state().run && options_->epochs != 1)
+            fail<config_error>("loader: epochs is ", options_->epochs,
+                               " but a blend_run is one epoch, and would come again; set the recipe's until instead");
         // Later epochs hold the samples that a resume has passed, so the division must take those too.
         if (options_->divide && whole.start() != 0 && epoch + 1 < options_->epochs)
             (void)part_of(plan(whole, 0), *options_);

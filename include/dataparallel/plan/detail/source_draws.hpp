@@ -115,11 +115,11 @@ public:
             index const start = unit - at.offset;
             pass_span const& span = place_.spans()[at.span];
             auto const pass = is_cached(span) ? pass_at(at) : nullptr;
+            document_starts const* const starts = pass ? pass->starts.get() : nullptr;
             for (at.offset = 0; at.offset < span.items.size(); ++at.offset) {
                 if ((pass ? pass->documents[at.offset] : document_at(at)) != document) continue;
-                interval const own = pass && pass->starts
-                                         ? interval{(*pass->starts)[at.offset], (*pass->starts)[at.offset + 1]}
-                                         : interval{at.offset, at.offset + 1};
+                interval own{at.offset, at.offset + 1};
+                if (starts != nullptr) own = {(*starts)[own.first], (*starts)[own.end]};
                 place_.left().for_positions({start + own.first, start + own.end}, add);
             }
             unit = start + span.units;
@@ -131,7 +131,7 @@ private:
     struct shuffled_pass {
         order documents;
         /// Only for rows.
-        std::optional<document_starts> starts;
+        std::unique_ptr<document_starts const> starts;
     };
 
     struct shuffled_span {
@@ -171,10 +171,10 @@ private:
                     ? part | shuffle({.seed = key, .epoch = at.pass})
                     : order_of<block_source>(part, block_shuffle_options{key, at.pass, span.block_size, strata});
             if (recipe().row_length != 0)
-                made->starts.emplace(made->documents, data_.lengths,
-                                     part.size() < fewest_to_store ? plan_tables()
-                                                                   : plan_tables(data_.lengths).with("blend_run"),
-                                     [](std::uint64_t /*tokens*/) { return digest(); });
+                made->starts = std::make_unique<document_starts const>(
+                    made->documents, data_.lengths,
+                    part.size() < fewest_to_store ? plan_tables() : plan_tables(data_.lengths).with("blend_run"),
+                    [](std::uint64_t /*tokens*/) { return digest(); });
             return made;
         });
     }
@@ -184,7 +184,7 @@ private:
         while (units.size() != 0) {
             unit_place const at = place_.locate(units.first);
             auto const pass = pass_at(at);
-            document_starts const& starts = *pass->starts; // NOLINT(bugprone-unchecked-optional-access): it has rows
+            document_starts const& starts = *pass->starts;
             std::uint64_t const end = std::min(starts.tokens(), at.offset + units.size());
             for (index next = at.offset, position = starts.position_of(next); next < end; ++position) {
                 std::uint64_t const after = std::min(end, starts[position + 1]);
