@@ -44,6 +44,8 @@ class Program:
     def kind(self) -> str:
         if self.holds(r"^#(define|undef) "):  # The sequence of its includes matters, so it stands alone.
             return re.sub(r"\W", "_", str(self.source.relative_to(ROOT)))
+        if "<nanobind/nanobind.h>" in self.libraries:  # It specialises templates, which a namespace would not allow.
+            return "python"
         if any(re.search(r"torch/|c10/|arrow", name) for name in self.libraries):
             return "heavy"
         if self.holds("TEST_CASE"):
