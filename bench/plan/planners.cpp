@@ -115,10 +115,15 @@ void resume_last_step(benchmark::State& state) {
     dp::plan const plan = packed(wikipedia());
     auto const seconds_at = [&](std::uint64_t step) {
         dp::checkpoint const at = dp::make_checkpoint(plan, {.step = step});
-        return least_seconds(20'000, [&] {
-            auto const mine = plan | dp::resume(at) | dp::deal({.rank = 3, .ranks = 4});
-            benchmark::DoNotOptimize(mine[0][0][0]);
-        });
+        constexpr int resumes = 100; // One is too short for the clock.
+        return least_seconds(2000,
+                             [&] {
+                                 for (int k = 0; k < resumes; ++k) {
+                                     auto const mine = plan | dp::resume(at) | dp::deal({.rank = 3, .ranks = 4});
+                                     benchmark::DoNotOptimize(mine[0][0][0]);
+                                 }
+                             }) /
+               resumes;
     };
     double const first = seconds_at(0);
     double const last = seconds_at(plan.size() - 1);

@@ -79,7 +79,7 @@ private:
 /// `plan | deal(...)`: slot j of each step goes to rank j % ranks. A slot past the step's batches holds batch
 /// j % (their number) again, flagged as filler, so that every rank runs the model equally often.
 inline auto deal(data_shard shard) {
-    return detail::pipe_from_plan([shard](plan const& whole) { return dealt_view(whole, shard); });
+    return detail::pipe_from_plan([shard](plan whole) { return dealt_view(std::move(whole), shard); });
 }
 
 } // namespace dataparallel

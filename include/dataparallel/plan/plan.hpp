@@ -79,7 +79,7 @@ struct plan_closure {
     [[nodiscard]] friend auto operator|(Range&& input, plan_closure const& closure) {
         constexpr bool is_plan = std::same_as<std::remove_cvref_t<Range>, plan>;
         static_assert(is_plan, "dataparallel: this takes a plan; put it after batch, bucket or pack, and before deal");
-        if constexpr (is_plan) return closure.apply(input);
+        if constexpr (is_plan) return closure.apply(std::forward<Range>(input));
     }
 };
 
