@@ -53,14 +53,16 @@ void bind_planners(nb::module_& module) {
     module.def(
         "batch",
         [](std::optional<array_like> const& lengths, integer size, std::optional<integer> batches_per_step,
-           choice<tail> end) {
-            batch_options const options{size, batches_per_step, end};
+           choice<tail> end, std::optional<array_like> const& groups, integer window) {
+            batch_options const options{size, batches_per_step, end, as_column(groups, "groups"), window};
             auto const known = as_column(lengths, "lengths");
             return known ? adapt<order>(batch(*known, options)) : adapt<order>(batch(options));
         },
         "lengths"_a = nb::none(), nb::kw_only(), "size"_a = 1, "batches_per_step"_a = nb::none(), "tail"_a = tail::keep,
+        "groups"_a = nb::none(), "window"_a.sig("no_limit") = unlimited,
         "Batches of consecutive positions, in constant memory. With lengths they also know their tokens.\n\n"
-        "batches_per_step counts the batches of one step of the whole job, and is needed for several ranks.");
+        "batches_per_step counts the batches of one step of the whole job, and is needed for several ranks. "
+        "No batch mixes the keys in groups, which are planned window positions at a time.");
     module.def(
         "steps",
         [](array_like const& lengths, std::optional<integer> samples, std::optional<integer> tokens, choice<tail> end) {

@@ -103,6 +103,7 @@ void check_plans() {
     auto const rows = order | dp::concatenate(lengths, {.length = 128});
     expect("concatenate", 0x3133a1d283e902f7, rows | dp::batch(rows.lengths(), {.size = 4}));
     expect("batch", 0x8779b2052172b2f3, order | dp::batch({.size = 7, .batches_per_step = 3, .tail = dp::tail::drop}));
+    expect("batch in groups", 0x047b15c0571cd53e, order | dp::batch({.size = 7, .groups = groups, .window = 1000}));
     expect("bucket", 0xbf4ebe3883bba56d,
            order | dp::bucket(lengths, {.max_tokens = 1024, .max_samples = 32, .multiple_of = 8}));
     expect("bucket with few buckets", 0xcf6f325ec951bb48,

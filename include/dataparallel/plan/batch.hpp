@@ -1,7 +1,9 @@
 #pragma once
 
 #include <dataparallel/order/order.hpp>
+#include <dataparallel/plan/detail/grouped_batches.hpp>
 #include <dataparallel/plan/detail/plan_in_1_0.hpp>
+#include <dataparallel/plan/detail/windows.hpp>
 #include <dataparallel/plan/plan.hpp>
 
 #include <algorithm>
@@ -16,8 +18,14 @@ struct batch_options {
     count size = 1;
     /// The batches of one step of the whole job. Unset it acts as 1, and dealing to several ranks throws.
     std::optional<count> batches_per_step{};
-    /// `drop` leaves out a last step that lacks a batch or holds a short one.
+    /// `drop` leaves out a last step that lacks a batch or holds a short one. With `groups` it leaves out every short
+    /// batch, and counts its samples as skipped.
     dataparallel::tail tail = dataparallel::tail::keep;
+    /// A key for each sample, such as its aspect ratio; no batch mixes keys. Each key may leave a short batch.
+    std::optional<column> groups{};
+    /// With `groups`, plan this many consecutive positions at a time. The plan then keeps the order and the columns.
+    /// With lanes it always does, and plans a buffer at a time unless this is set.
+    count window = no_limit;
 };
 
 namespace detail {
@@ -61,8 +69,24 @@ private:
     std::uint64_t batch_size_;
 };
 
+inline plan plan_grouped(order const& samples, std::optional<column> const& given_lengths, column const& given_groups,
+                         batch_options const& options) {
+    column const groups = kept_for(given_groups, samples, options.window);
+    auto const lengths =
+        given_lengths ? std::optional(kept_for(*given_lengths, samples, options.window)) : std::nullopt;
+    plan_state state;
+    state.context.has_lengths = lengths.has_value();
+    if (lengths) state.context.sequences = lengths->sequences();
+    state.has_groups = true;
+    state.options_digest = digest_of("groups", options.size.value());
+    auto const planner = [groups, lengths, size = options.size, drops = options.tail == tail::drop](
+                             order const& window) { return grouped_batches(window, groups, lengths, size, drops); };
+    return plan_by_window(samples, std::move(state), options, "batch", planner);
+}
+
 inline plan plan_fixed(order const& given, std::optional<column> const& lengths, batch_options const& options) {
     std::uint64_t const size = require_positive(options.size, "batch: size");
+    if (options.groups) return plan_grouped(given, lengths, *options.groups, options);
     auto const layout = layout_of(given);
     order const samples = layout ? laned(*layout, size) : given.kept();
     lane_shape const shape = samples.source().lanes();
@@ -97,14 +121,17 @@ inline plan plan_fixed(order const& given, std::optional<column> const& lengths,
 } // namespace detail
 
 /// `order | batch(...)`: batches of consecutive positions, in constant memory. The plan holds the order.
-inline auto batch(batch_options const& options) {
-    return detail::pipe_from_order(
-        [options](order const& samples) { return detail::plan_fixed(samples, {}, options); });
+/// With `groups` it holds the batches of the epoch or of a few windows, as `bucket` does.
+inline auto batch(batch_options const& given) {
+    return detail::pipe_from_order([options = detail::keep_if_windowed(given, {})](order const& samples) {
+        return detail::plan_fixed(samples, {}, options);
+    });
 }
 
 /// The same batches, which also know their pieces, tokens and targets. A container or a span of lengths is
 /// copied; any other view is held.
-inline auto batch(column lengths, batch_options const& options) {
+inline auto batch(column lengths, batch_options const& given) {
+    auto const options = detail::keep_if_windowed(given, {&lengths, 1});
     return detail::pipe_from_order([lengths = std::move(lengths), options](order const& samples) {
         return detail::plan_fixed(samples, lengths, options);
     });

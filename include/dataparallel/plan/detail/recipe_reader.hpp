@@ -34,6 +34,7 @@ inline stage_batching batching_of(run_recipe const& recipe) {
     stage_batching made;
     plan empty;
     if (auto const* const fixed = std::get_if<batch_options>(&recipe.batching)) {
+        if (fixed->groups) fail<config_error>("blend_run: batch cannot have groups here; leave them unset");
         empty = order() | batch(*fixed);
         made = {run_planner::batch, fixed->size, fixed->batches_per_step.value_or(1)};
     } else if (auto const* const whole = std::get_if<steps_options>(&recipe.batching)) {

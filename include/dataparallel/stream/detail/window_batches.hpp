@@ -39,7 +39,12 @@ Options without_steps(Options options) {
     return options;
 }
 
+inline void refuse_groups(std::optional<column> const& groups) {
+    if (groups) fail<config_error>("stream: groups needs a key for each sample beforehand; leave it unset");
+}
+
 inline stream_batching batching_of(batch_options const& options, bool has_lengths) {
+    refuse_groups(options.groups);
     plan const empty =
         has_lengths ? indices(0) | batch(std::vector<std::uint64_t>(), options) : indices(0) | batch(options);
     constexpr std::uint64_t least_window = 256; // Spreads the cost of making a plan.
@@ -58,7 +63,7 @@ template <planner_options Options>
 stream_batching batching_of(Options options, bool /*has_lengths*/) {
     constexpr std::uint64_t default_window = 16384;
     constexpr bool packs = std::same_as<Options, pack_options>;
-    if (options.groups) fail<config_error>("stream: groups needs a key for each sample beforehand; leave it unset");
+    refuse_groups(options.groups);
     if (options.window == no_limit.value()) options.window = default_window;
     auto const planner = [](order const& samples, column lengths, Options const& with) {
         if constexpr (packs)
