@@ -2,6 +2,7 @@
 
 // Batches as tensors, context-parallel slices and loss weights.
 
+#include <dataparallel/collate/arrays.hpp>
 #include <dataparallel/collate/batch_allocator.hpp>
 #include <dataparallel/collate/collate.hpp>
 #include <dataparallel/collate/columns.hpp>

@@ -1,5 +1,6 @@
 #include "support.hpp"
 
+#include <dataparallel/collate/arrays.hpp>
 #include <dataparallel/collate/columns.hpp>
 #include <dataparallel/order/shuffle.hpp>
 #include <dataparallel/plan/batch.hpp>
@@ -67,6 +68,26 @@ TEST_CASE("a sampler refuses the loader's batch size, and ends at once on an emp
     auto const loader = torch::data::make_data_loader(numbers_dataset(), dp::torch_sampler(uneven_plan()), 32);
     CHECK_THROWS_WITH(*loader->begin(), says("batch_size is 32"));
     CHECK(!dp::torch_sampler(dp::plan()).next());
+}
+
+TEST_CASE("a dictionary has a preset's inputs, or a batch's arrays") {
+    using values = std::vector<std::int64_t>;
+    std::vector<std::vector<int>> const texts{{5, 6, 7}, {8}};
+    dp::token_batch<> batch;
+    dp::collate(texts, batch, {.layout = dp::batch_layout::packed, .width = 6, .preset = dp::preset::megatron});
+    CHECK(dp::as_tensors(batch).padded_offsets.size(0) == 4);
+    CHECK(dp::as_dictionary(batch).at("tokens").toTensor().data_ptr() == batch.tokens.data());
+    CHECK(dp::as_dictionary(batch).at("loss_mask").toTensor().sum().item<float>() == 2);
+
+    auto const packing = dp::as_dictionary(std::exchange(batch, {}), "packed_seq_params");
+    CHECK(packing.size() == 7);
+    CHECK(packing.at("qkv_format").toStringRef() == "thd");
+    CHECK(packing.at("max_seqlen_q").toInt() == 3);
+    CHECK(values_of(packing.at("cu_seqlens_q").toTensor()) == values{0, 3, 4, 6});
+
+    auto const arrays = dp::as_dictionary(dp::collate_arrays(dp::padded("clip"))(texts));
+    CHECK(arrays.at("clip").toTensor().sizes().vec() == values{2, 3});
+    CHECK(values_of(arrays.at("clip_lengths").toTensor()) == values{3, 1});
 }
 
 TEST_CASE("tensors are the memory of a collated batch") {

@@ -2,6 +2,7 @@
 
 // What a feed does with the data of a batch, according to its type.
 
+#include <dataparallel/collate/array_batch.hpp>
 #include <dataparallel/collate/context_parallel.hpp>
 #include <dataparallel/collate/load_context.hpp>
 
@@ -34,6 +35,8 @@ Data empty_data(std::pmr::memory_resource* memory) {
             return Data(allocator(memory));
         else
             return Data();
+    } else if constexpr (std::same_as<Data, array_batch>) {
+        return array_batch(memory);
     } else {
         return std::make_obj_using_allocator<Data>(std::pmr::polymorphic_allocator<>(memory));
     }
