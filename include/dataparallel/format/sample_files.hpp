@@ -79,7 +79,8 @@ protected:
         for (std::size_t k = 0; k < run.size; ++k) {
             auto const file = run.first + k;
             file_piece const piece{file, 0, 1, k};
-            if (auto const content = asked_for_sizes_ ? read_late(block, piece) : read_listed(block, piece))
+            if (auto const content =
+                    asked_for_sizes_ ? read_late(*asked_for_sizes_, block, piece) : read_listed(block, piece))
                 block.set(k, view_of(*content, file));
         }
         return block;
@@ -99,10 +100,10 @@ private:
     }
 
     /// A file that is gone, or that the storage's decoder refuses with a `data_error`, is a bad record.
-    content_if_good read_late(file_block& block, file_piece const& piece) const {
+    content_if_good read_late(any_storage const& from, file_block& block, file_piece const& piece) const {
         try {
             file_info file = files()[piece.file];
-            file.size = asked_for_sizes_->stat(file.name).size;
+            file.size = from.stat(file.name).size;
             if (!is_within_limit(block, piece, file.size)) return std::nullopt;
             auto const content = block.allocate(file.size);
             read_bytes(file, 0, content);
