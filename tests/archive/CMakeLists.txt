@@ -4,7 +4,7 @@ if(DATAPARALLEL_TEST_ALL)
 endif()
 
 # tfrecord.cpp tests the manual's own code, so that code becomes a header.
-set(page "${PROJECT_SOURCE_DIR}/docs/own-format.md")
+set(page "${PROJECT_SOURCE_DIR}/docs/own-reader.md")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${page}")
 file(READ "${page}" rest)
 set(code "")

@@ -1,4 +1,4 @@
-// The example of docs/own-format.md, as it stands there.
+// The example of docs/own-reader.md, as it stands there.
 
 #include "helpers.hpp"
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// A file of a cache that is mapped, with a checksum for each page in a file beside it. docs/format.md gives the layout.
+// A file of a cache that is mapped, with a checksum for each page in a file beside it. docs/records.md gives the
+// layout.
 
 #include <dataparallel/cache/detail/disk.hpp>
 #include <dataparallel/core/detail/shared_table.hpp>

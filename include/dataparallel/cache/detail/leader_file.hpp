@@ -13,7 +13,7 @@
 namespace dataparallel::detail {
 
 /// Names the rank that leads one call of `build_once` on one storage. While it exists, other jobs leave that call's
-/// work folder alone, whether or not locks work. docs/cache.md gives its text.
+/// work folder alone, whether or not locks work. docs/build-once.md gives its text.
 class leader_file {
 public:
     leader_file() = default;

@@ -12,7 +12,7 @@
 
 namespace dataparallel::detail {
 
-/// What a finished cache, or a finished part of one, holds. docs/cache.md gives its text.
+/// What a finished cache, or a finished part of one, holds. docs/build-once.md gives its text.
 struct manifest {
     struct entry {
         std::string name;

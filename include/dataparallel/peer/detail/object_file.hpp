@@ -1,6 +1,6 @@
 #pragma once
 
-// One object on disk: its content, a sum for each block, its name, and a trailer. docs/peer.md has the format.
+// One object on disk: its content, a sum for each block, its name, and a trailer. docs/peer-cache.md has the format.
 
 #include <dataparallel/os/atomic_write.hpp>
 #include <dataparallel/peer/detail/blocks.hpp>

@@ -1,6 +1,6 @@
 #pragma once
 
-// An index in a cache. docs/format.md gives its layout.
+// An index in a cache. docs/records.md gives its layout.
 
 #include <dataparallel/cache/detail/checked_file.hpp>
 #include <dataparallel/records/file_table.hpp>
