@@ -54,6 +54,8 @@ struct [[gnu::visibility("default")]] cache_error : error {
 
 namespace detail {
 
+inline void append(std::string& text, char const* part) { text += part; }
+
 template <class Part>
 void append(std::string& text, Part const& part) {
     if constexpr (std::is_convertible_v<Part const&, std::string_view>)
@@ -77,7 +79,9 @@ std::string message(Parts const&... parts) {
 /// Throws a `message` out of line, so that a check costs its caller only a branch.
 template <class Error, class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(Parts const&... parts) {
-    throw Error(message(parts...));
+    std::string text;
+    (detail::append(text, parts), ...);
+    throw Error(text);
 }
 
 } // namespace detail

@@ -30,9 +30,6 @@ struct division {
     std::span<divided_batch const> of_rank(std::uint64_t rank) const {
         return std::span(batches).subspan(rank * slots, slots);
     }
-    std::span<std::uint32_t const> places_of(divided_batch const& batch) const {
-        return std::span(places).subspan(batch.first, batch.size);
-    }
 };
 
 } // namespace dataparallel::detail

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -27,20 +27,24 @@ public:
         std::scoped_lock const lock(all.mutex);
         if (auto const found = all.known.find(number); found != all.known.end())
             if (auto window = found->second.lock()) return window;
-        if (all.latest.size() >= capacity_) all.latest.pop_front();
+        if (all.oldest == all.latest.size()) all.latest.push_back(nullptr);
+        std::shared_ptr<Window const>& window = all.latest[all.oldest];
+        window.reset(); // Its memory is free before the next is made.
         if (all.known.size() >= all.purge_at) {
             std::erase_if(all.known, [](auto const& entry) { return entry.second.expired(); });
             all.purge_at = 2 * all.known.size() + 16;
         }
-        all.latest.push_back(make());
-        all.known[number] = all.latest.back();
-        return all.latest.back();
+        window = make();
+        all.known[number] = window;
+        all.oldest = (all.oldest + 1) % capacity_;
+        return window;
     }
 
 private:
     struct table {
         std::mutex mutex;
-        std::deque<std::shared_ptr<Window const>> latest;
+        std::vector<std::shared_ptr<Window const>> latest; ///< A ring.
+        std::size_t oldest = 0;
         std::map<std::uint64_t, std::weak_ptr<Window const>> known;
         std::size_t purge_at = 16;
     };

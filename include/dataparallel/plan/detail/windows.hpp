@@ -66,6 +66,20 @@ inline plan plan_windows(order const& samples, plan_state state, std::uint64_t w
     return plan(std::move(state));
 }
 
+/// As `plan_windows`. If the planner `is_ours`, it notes the plan that release 1.0 made of an order with a schedule.
+inline plan plan_one_lane(order const& samples, plan_state state, std::uint64_t window, window_planner const& planner,
+                          bool is_ours, plan_tables const& tables) {
+    bool const reads_again = window < samples.size();
+    if (is_ours && !samples.changes().empty()) {
+        std::function<plan()> make = [before = order(samples.shared_source()), state, window, planner, tables] {
+            return plan_windows(before, state, window, planner, tables);
+        };
+        if (!reads_again) make = [made = make()] { return made; }; // The lengths may be gone by the time of a resume.
+        state.in_1_0 = std::make_shared<plan_in_1_0>(std::move(make));
+    }
+    return plan_windows(reads_again ? samples.kept() : samples, std::move(state), window, planner, tables);
+}
+
 /// Plans each lane of a layout by itself, a buffer at a time.
 inline plan plan_lanes(lane_layout const& layout, plan_state state, window_planner const& planner, bool may_halve,
                        plan_tables const& tables, window_trimmer const& trim) {
@@ -106,15 +120,7 @@ plan plan_by_window(order const& samples, plan_state state, Options const& optio
         return plan_lanes({layout->samples, layout->lanes, window, layout->key}, std::move(state), planner, is_ours,
                           tables, trim);
     }
-    bool const reads_again = window < samples.size();
-    if (is_ours && !samples.changes().empty()) {
-        std::function<plan()> make = [before = order(samples.shared_source()), state, window, planner, tables] {
-            return plan_windows(before, state, window, planner, tables);
-        };
-        if (!reads_again) make = [made = make()] { return made; }; // The lengths may be gone by the time of a resume.
-        state.in_1_0 = std::make_shared<plan_in_1_0>(std::move(make));
-    }
-    return plan_windows(reads_again ? samples.kept() : samples, std::move(state), window, planner, tables);
+    return plan_one_lane(samples, std::move(state), window, planner, is_ours, tables);
 }
 
 } // namespace dataparallel::detail
