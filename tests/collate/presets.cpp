@@ -115,6 +115,7 @@ TEST_CASE("TransformerEngine gets the padded max_seqlen and the whole's offsets 
                                                     {"labels", "int64(8,)"},
                                                     {"positions", "int64(8,)"},
                                                     {"attention.qkv_format", "thd"},
+                                                    {"attention.pad_between_seqs", "true"},
                                                     {"attention.cu_seqlens_q", "int32(3,)"},
                                                     {"attention.cu_seqlens_kv", "int32(3,)"},
                                                     {"attention.cu_seqlens_q_padded", "int32(3,)"},
@@ -126,6 +127,9 @@ TEST_CASE("TransformerEngine gets the padded max_seqlen and the whole's offsets 
     CHECK(numbers_named(slice, "cu_seqlens_kv_padded") == preset_numbers{0, 8, 16});
     CHECK_THROWS_AS(dp::cp_slice(whole, slice, {.rank = 0, .ranks = 2}, {.scope = dp::cp_scope::row}),
                     dp::config_error);
+
+    CHECK(outline_of_values(
+              collated_for(dp::preset::transformer_engine, {.width = 20}))["attention.pad_between_seqs"] == "false");
 
     // Trailing padding is sliced as the sequence that the offsets say it is.
     dp::cp_slice(collated_for(dp::preset::transformer_engine, {.multiple_of = 4, .width = 20}, texts), slice,

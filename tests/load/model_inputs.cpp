@@ -30,7 +30,7 @@ TEST_CASE("a feed gives each rank its slice of Megatron's inputs, in static shap
     dp::testing::run_ranks(8, [&](dp::any_communicator& comm) {
         dp::collate_tokens<> const collation{{.width = 16, .preset = dp::preset::megatron, .fixed_sequences = 4}};
         dp::feed batches(
-            comm, dp::mesh({.cp = 2, .tp = 2}, comm), [&](std::uint64_t) { return plan; }, records, collation);
+            comm, dp::mesh({.cp = 2, .tp = 2}, comm), [&](std::uint64_t) -> auto& { return plan; }, records, collation);
         double targets = 0;
         for (auto const& batch : batches) {
             auto const& data = batch.data;

@@ -140,7 +140,7 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
     if (has_sequences) writer.mark_sample_offset();
     auto const written = writer.finish();
     if constexpr (takes_preset<Into>)
-        if (options.preset != preset::none) preset_writer(into).write(options, layout.packed());
+        if (options.preset != preset::none) preset_writer(into).write(options, layout);
     return written;
 }
 

@@ -96,6 +96,8 @@ private:
     void add_transformer_engine() {
         add_flat_tokens();
         add_thd(whole(batch_.offsets), "attention");
+        // Left to itself it assumes padding, which rules out some of its kernels.
+        add("pad_between_seqs", facts_.pads_between, "attention");
     }
 
     void add_megatron() {

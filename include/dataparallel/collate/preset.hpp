@@ -17,6 +17,7 @@ enum class preset : std::uint8_t {
 struct preset_facts {
     dataparallel::preset preset = dataparallel::preset::none;
     bool shares_rows = false;     ///< Whether the options let a row hold several sequences.
+    bool pads_between = false;    ///< Whether they let padding lie between sequences.
     std::uint64_t max_seqlen = 0; ///< The most slots of a sequence; with `fixed_sequences`, those of a row.
 
     /// Whether the offsets go to TransformerEngine, which takes each sequence as sliced for itself.
@@ -25,7 +26,7 @@ struct preset_facts {
                (preset == dataparallel::preset::megatron && shares_rows);
     }
 
-    void serialize(auto& archive) { archive(preset, shares_rows, max_seqlen); }
+    void serialize(auto& archive) { archive(preset, shares_rows, pads_between, max_seqlen); }
     friend bool operator==(preset_facts const&, preset_facts const&) = default;
 };
 

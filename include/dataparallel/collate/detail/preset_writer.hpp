@@ -4,6 +4,7 @@
 // tokens.
 
 #include <dataparallel/collate/collate_options.hpp>
+#include <dataparallel/collate/detail/slot_layout.hpp>
 #include <dataparallel/collate/token_batch.hpp>
 
 #include <algorithm>
@@ -40,8 +41,8 @@ class preset_writer {
 public:
     explicit preset_writer(Batch& batch) : batch_(batch) {}
 
-    void write(collate_options const& options, bool packed) {
-        batch_.preset = {options.preset, packed || options.end_of_document.has_value(),
+    void write(collate_options const& options, slot_layout const& layout) {
+        batch_.preset = {options.preset, layout.packed() || options.end_of_document.has_value(), layout.pads_between(),
                          options.fixed_sequences ? batch_.shape.width : batch_.shape.longest_padded};
         number_padding();
         if (options.preset == preset::hugging_face) write_hugging_face();

@@ -52,6 +52,7 @@ public:
 
     std::uint64_t sequences() const { return sequences_; }
     bool packed() const { return packed_; }
+    bool pads_between() const { return !packed_ || multiple_ > 1; }
     std::uint64_t inputs(std::uint64_t length) const { return length - std::min(length, dropped_); }
     std::uint64_t slots_for(std::uint64_t length) const { return packed_ ? aligned(inputs(length)) : width_; }
 
