@@ -8,17 +8,6 @@
 #include <clocale>
 #include <numeric>
 
-namespace dataparallel {
-
-/// Such as "a cls=1 txt=one". `read_all` finds it by its argument.
-inline std::string text_of(tar_sample const& sample) {
-    std::string text(sample.key);
-    for (auto const& member : sample.members) text += detail::message(" ", member.name, "=", as_text(member.bytes));
-    return text;
-}
-
-} // namespace dataparallel
-
 namespace {
 
 using tar_files = std::vector<std::pair<std::string, std::string>>;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <dataparallel/comm/single_communicator.hpp>
+#include <dataparallel/core/array_view.hpp>
 #include <dataparallel/format/detail/bytes.hpp>
+#include <dataparallel/format/tar_sample.hpp>
 #include <dataparallel/records/record_source.hpp>
 #include <dataparallel/storage/listing.hpp>
 #include <dataparallel/storage/local.hpp>
@@ -11,6 +13,7 @@
 #include <support/catch.hpp>
 #include <support/files.hpp>
 
+#include <cmath>
 #include <set>
 
 using namespace std::string_literals;
@@ -31,6 +34,20 @@ template <dp::detail::integer Token>
 std::string text_of(std::span<Token const> tokens) {
     std::string text;
     for (auto const token : tokens) text += (text.empty() ? "" : " ") + std::to_string(token);
+    return text;
+}
+
+/// Such as "int16 (2,) 1 2".
+inline std::string text_of(dp::array_view const& array) {
+    std::string text = std::string(dp::element_name(array.type())) + " " + dp::detail::shape_text(array.shape());
+    for (double const value : array.to_vector<double>()) text += " " + std::to_string(std::lround(value));
+    return text;
+}
+
+/// Such as "a cls=1 txt=one".
+inline std::string text_of(dp::tar_sample const& sample) {
+    std::string text(sample.key);
+    for (auto const& member : sample.members) text += dp::detail::message(" ", member.name, "=", as_text(member.bytes));
     return text;
 }
 

@@ -6,17 +6,6 @@
 #include <cmath>
 #include <numeric>
 
-namespace dataparallel {
-
-/// Such as "int16 (2,) 1 2". The tests' helpers find it by its argument.
-inline std::string text_of(array_view const& array) {
-    std::string text = std::string(element_name(array.type())) + " " + detail::shape_text(array.shape());
-    for (double const value : array.to_vector<double>()) text += " " + std::to_string(std::lround(value));
-    return text;
-}
-
-} // namespace dataparallel
-
 namespace {
 
 dp::npy_records open_npy(std::string const& content, dp::npy_records_options const& options = {}) {

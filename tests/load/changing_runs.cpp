@@ -17,8 +17,7 @@
 namespace {
 
 /// Its tokens count up from `first`, so each is unique.
-dp::megatron_records<> counting_corpus(scratch_folder const& folder, std::string const& name, int first,
-                                       int documents) {
+dp::megatron_records<> written_corpus(scratch_folder const& folder, std::string const& name, int first, int documents) {
     dp::megatron_writer<std::int32_t> writer(folder / name);
     for (int k = 0; k < documents; ++k) {
         std::vector<std::int32_t> document(dp::count(5 + k * 7 % 40));
@@ -34,8 +33,8 @@ dp::megatron_records<> counting_corpus(scratch_folder const& folder, std::string
 TEST_CASE("a feed takes a run through changes on other meshes, and reads its blocks about once") {
     scratch_folder const folder;
     std::map<std::string, dp::megatron_records<>> files;
-    files.emplace("web", counting_corpus(folder, "web", 0, 12'000));
-    files.emplace("code", counting_corpus(folder, "code", 1'000'000, 6000));
+    files.emplace("web", written_corpus(folder, "web", 0, 12'000));
+    files.emplace("code", written_corpus(folder, "code", 1'000'000, 6000));
     std::optional<dp::checkpoint> saved;
     std::mutex mutex;
     std::vector<std::int64_t> inputs;
