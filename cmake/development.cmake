@@ -2,6 +2,7 @@
 
 option(DATAPARALLEL_TEST_ALL "Also build what needs servers or large packages" OFF)
 option(DATAPARALLEL_SANITIZED "This is a sanitizer build: leave out the tests tagged [slow]" OFF)
+option(DATAPARALLEL_MERGE_TESTS "Merge the tests into a few programs: quicker to build once, slower to edit" OFF)
 set(DATAPARALLEL_SHARED_DIR "" CACHE PATH "Folder of length histograms and reference outputs; optional")
 set(DATAPARALLEL_HDFS_PORT 19870 CACHE STRING "WebHDFS port of the tests' HDFS; the next four are used too")
 if(DEFINED ENV{XDG_CACHE_HOME})
@@ -17,6 +18,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 # Warnings in our own headers must show.
 set_target_properties(dataparallel::dataparallel PROPERTIES SYSTEM OFF)
+
+if(DATAPARALLEL_MERGE_TESTS AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options(--param=ggc-min-heapsize=2097152) # g++ spends a fifth of its time collecting garbage
+endif()
 
 # dataparallel_program(NAME SOURCES files... [COMPONENTS names...] [LINK libraries...])
 # The sources are compiled as one unit, since parsing headers is most of the time of a build.
@@ -68,6 +73,15 @@ endfunction()
 
 # The Python that scripts/install-packages fetched, with NumPy, pyarrow, PyTorch and the formats' other libraries.
 set(DATAPARALLEL_PYTHON "${DATAPARALLEL_TOOLS_DIR}/python/bin/python")
+
+# With this in its environment, a program that touches much memory gets huge pages. Clang gains a tenth.
+set(DATAPARALLEL_HUGE_PAGES GLIBC_TUNABLES=glibc.malloc.hugetlb=1)
+
+# Ends a folder whose tests call compilers. They are the longest, so they start first.
+function(dataparallel_tests_call_compilers)
+  get_directory_property(names TESTS)
+  set_tests_properties(${names} PROPERTIES COST 100 ENVIRONMENT ${DATAPARALLEL_HUGE_PAGES})
+endfunction()
 
 # For the tests that call compilers themselves: sets `out` to flags with which every header finds its dependencies.
 # Such a test needs COMMAND_EXPAND_LISTS.

@@ -4,6 +4,6 @@ dataparallel_test(cache COMPONENTS cache shm
 target_link_options(test_cache PRIVATE "LINKER:--wrap=fsync,--wrap=rename,--wrap=unlink,--wrap=flock,--wrap=access")
 
 if(DATAPARALLEL_TEST_ALL)
-  add_test(NAME cache_small_disk COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/on-small-disk" $<TARGET_FILE:test_cache> [small_disk])
+  add_test(NAME cache_small_disk COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/on-small-disk" ${tests} [small_disk])
   set_tests_properties(cache_small_disk PROPERTIES SKIP_RETURN_CODE 77)
 endif()

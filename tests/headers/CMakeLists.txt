@@ -13,8 +13,8 @@ if(DATAPARALLEL_TEST_ALL)
   header_test(together_with_clang together all clang++-19 ${flags})
   # Boost 1.74 does not notice that libc++ has no std::result_of.
   header_test(together_with_libcxx together light clang++-19 -stdlib=libc++ -DBOOST_ASIO_HAS_STD_INVOKE_RESULT ${flags})
-  foreach(part RANGE 2)
-    header_test(alone_${part} alone light ${part} 3 clang++-19 ${flags})
-  endforeach()
-  header_test(alone_heavy alone heavy 0 1 clang++-19 ${flags})
+  add_test(NAME headers_alone COMMAND "${DATAPARALLEL_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/alone.py" clang++-19 ${flags}
+           COMMAND_EXPAND_LISTS)
 endif()
+
+dataparallel_tests_call_compilers()

@@ -4,6 +4,6 @@ dataparallel_test(peer COMPONENTS peer archive format loader shm mpi
                           placement.cpp chunks.cpp remote_copies.cpp local_files.cpp formats.cpp)
 
 if(DATAPARALLEL_TEST_ALL)
-  add_test(NAME peer_hosts COMMAND "${PROJECT_SOURCE_DIR}/scripts/namespaces" 3 1 $<TARGET_FILE:test_peer> [hosts])
+  add_test(NAME peer_hosts COMMAND "${PROJECT_SOURCE_DIR}/scripts/namespaces" 3 1 ${tests} [hosts])
   set_tests_properties(peer_hosts PROPERTIES SKIP_RETURN_CODE 77)
 endif()

@@ -32,3 +32,5 @@ portability_test(nvcc digests.cu COMPILE "${DATAPARALLEL_TOOLS_DIR}/cuda/bin/nvc
 set(hidden "${CMAKE_CURRENT_SOURCE_DIR}/hidden.sh")
 add_test(NAME portability_hidden COMMAND "${hidden}" g++ ${language} ${strict})
 add_test(NAME portability_hidden_libcxx COMMAND "${hidden}" clang++-19 -stdlib=libc++ ${language} ${strict})
+
+dataparallel_tests_call_compilers()

@@ -12,3 +12,5 @@ function(release_test version commit)
 endfunction()
 
 release_test(1.0 612ecd5)
+
+dataparallel_tests_call_compilers()

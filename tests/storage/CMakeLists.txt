@@ -14,14 +14,14 @@ if(DATAPARALLEL_TEST_ALL)
   dataparallel_server(hdfs hdfs)
   dataparallel_server(s3 minio)
 
-  add_test(NAME storage_hdfs COMMAND test_storage [hdfs])
+  add_test(NAME storage_hdfs COMMAND ${tests} [hdfs])
   set_tests_properties(storage_hdfs PROPERTIES FIXTURES_REQUIRED hdfs ENVIRONMENT "${servers}")
   # It pauses the DataNode, which would disturb any other test of HDFS.
-  add_test(NAME storage_hdfs_stopped COMMAND test_storage [stopped])
+  add_test(NAME storage_hdfs_stopped COMMAND ${tests} [stopped])
   set_tests_properties(storage_hdfs_stopped PROPERTIES FIXTURES_REQUIRED hdfs RUN_SERIAL ON
                        ENVIRONMENT "${servers};HDFS_SCRIPT=${PROJECT_SOURCE_DIR}/scripts/hdfs")
   add_test(NAME storage_hdfs_replicated
-           COMMAND "${PROJECT_SOURCE_DIR}/scripts/hdfs" replicated $<TARGET_FILE:test_storage> [replicated])
+           COMMAND "${PROJECT_SOURCE_DIR}/scripts/hdfs" replicated ${tests} [replicated])
 
   dataparallel_test_program(arrow SOURCES arrow.cpp)
   dataparallel_link_arrow(test_arrow arrow)
