@@ -25,7 +25,7 @@ namespace {
 
 template <class Error>
 nb::object bind_error(nb::module_& module, char const* name, nb::handle base, char const* doc) {
-    nb::exception<Error> const type(module, name, base);
+    nb::object type = nb::exception<Error>(module, name, base);
     type.attr("__doc__") = doc;
     // nanobind's own translator takes only UTF-8, but a message may quote a file's name or its bytes.
     nb::register_exception_translator(

@@ -62,8 +62,8 @@ void bind_plan_stats(nb::module_& module) {
         .def("__repr__", [](plan_stats const& self) { return to_string(self); });
 }
 
-plan const& whole_of(plan const& steps) { return steps; }
-plan const& whole_of(dealt_view const& steps) { return steps.whole(); }
+plan whole_of(plan const& steps) { return steps; }
+plan whole_of(dealt_view const& steps) { return steps.whole(); }
 
 template <class Steps>
 void bind_stats_of(nb::module_& module, char const* doc) {

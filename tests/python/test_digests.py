@@ -96,6 +96,7 @@ CASES = {
     "blend by tokens": lambda: dp.blend(SOURCES, size=9000, exhausted="stop", unit="tokens"),
     "concatenate": lambda: ROWS | dp.batch(ROWS.lengths, size=4),
     "batch": lambda: ORDER | dp.batch(size=7, batches_per_step=3, tail="drop"),
+    "batch in groups": lambda: ORDER | dp.batch(size=7, groups=GROUPS, window=1000),
     "bucket": lambda: ORDER | dp.bucket(LENGTHS, max_tokens=1024, max_samples=32, multiple_of=8),
     "bucket with few buckets": lambda: ORDER | dp.bucket(LENGTHS, max_tokens=1024, groups=GROUPS, buckets=5),
     "bucket_by_cost": lambda: ORDER | dp.bucket_by_cost([LENGTHS, GROUPS], product, max_cost=2000),

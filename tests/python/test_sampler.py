@@ -55,6 +55,17 @@ def test_it_resumes_after_every_batch():
         assert list(resumed) == WHOLE
 
 
+def test_a_state_of_version_1_resumes():
+    text = (
+        "dataparallel-checkpoint version=2 epoch=0 step=1 size=90 order=d2a42b0e883a1ff0 lengths=bb9affd66fa233e7 "
+        "options=f9131432375be253 data=6e789e6aa1b965f4 done=1 done-order=d2a42b0e883a1ff0 "
+        "done-lengths=bb9affd66fa233e7 done-sizes=53e1bdfd4196a12c skips=0 history=none check=bc131c9011fa7bdc"
+    )
+    sampler = sampler_for()
+    sampler.load_state_dict({"version": 1, "checkpoint": text, "batches": 1, "ranks": 2})
+    assert list(sampler) == WHOLE[4:]
+
+
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_it_resumes_under_workers_that_read_ahead(context):
     sampler = sampler_for()
