@@ -20,6 +20,15 @@ void bind_blends(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 void bind_stats(nb::module_& module);
 void bind_runs(nb::module_& module);
+void bind_communicators(nb::module_& module);
+void bind_builds(nb::module_& module);
+void bind_storages(nb::module_& module);
+void bind_token_sources(nb::module_& module);
+void bind_token_stores(nb::module_& module);
+void bind_tables(nb::module_& module);
+void bind_collation(nb::module_& module);
+void bind_online(nb::module_& module);
+void bind_feeds(nb::module_& module);
 
 namespace {
 
@@ -73,4 +82,13 @@ NB_MODULE(_core, module) {
     bind_checkpoints(module);
     bind_stats(module);
     bind_runs(module);
+    bind_communicators(module);
+    bind_builds(module);
+    bind_storages(module);
+    bind_token_sources(module);
+    bind_token_stores(module);
+    bind_tables(module);
+    bind_collation(module);
+    bind_online(module);
+    bind_feeds(module);
 }

@@ -1,0 +1,1 @@
+dataparallel_benchmark(python_feed SOURCES feed.cpp COMPONENTS format)

@@ -1,0 +1,127 @@
+#include "collation.hpp"
+
+#include "arrays.hpp"
+#include "views.hpp"
+
+#include <dataparallel/collate/collate.hpp>
+#include <dataparallel/collate/named_values.hpp>
+#include <dataparallel/load/detail/feed_data.hpp>
+
+#include <nanobind/stl/string_view.h>
+
+#include <array>
+#include <memory>
+
+namespace dataparallel::python {
+namespace {
+
+nb::object array_over(array_view const& values, nb::handle owner) {
+    auto const type = with_element_type(values.type(), []<class T>(T) {
+        if constexpr (std::same_as<T, float16>)
+            return nb::dlpack::dtype{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16, 1};
+        else
+            return nb::dtype<T>();
+    });
+    std::array<std::size_t, 8> shape{};
+    std::ranges::copy(values.shape(), shape.begin());
+    // Nothing else refers to the batch, so Python may write to it. An empty array needs an address too.
+    void* const first =
+        values.size() != 0 ? const_cast<std::byte*>(values.bytes().data()) : static_cast<void*>(owner.ptr());
+    return nb::ndarray<nb::numpy>(first, values.shape().size(), shape.data(), owner, nullptr, type).cast();
+}
+
+python_batch collate_arrays_of(collate_options const& options, owning_batch const& batch,
+                               std::vector<array_like> const& sequences, cp_options const& slicing) {
+    std::vector<column> const given = as_columns(sequences, "a sample's tokens");
+    return without_gil([&] {
+        std::vector<std::vector<std::uint64_t>> tokens;
+        for (column const& one : given) one.fill(0, tokens.emplace_back(one.size()), "a sample's tokens");
+        python_batch whole;
+        collate(batch.view, tokens, whole, options);
+        detail::keep_slice(whole, batch.view.cp_shard(), slicing);
+        return whole;
+    });
+}
+
+token_arrays as_token_arrays(std::optional<std::vector<std::string>> const& names) {
+    if (!names) return token_arrays::all();
+    token_arrays chosen;
+    for (std::string const& wanted : *names) {
+        bool is_known = wanted == "tokens";
+        detail::for_optional_arrays(
+            [&](std::string_view name, bool& is_chosen) {
+                if (name == wanted) is_known = is_chosen = true;
+            },
+            chosen);
+        if (!is_known)
+            detail::fail<config_error>("collate_tokens: there is no array '", wanted,
+                                       "'; choose among labels, positions, segments, mask, offsets and padded_offsets");
+    }
+    return chosen;
+}
+
+} // namespace
+
+batch_dictionary as_dictionary(python_batch batch, nb::handle as_tensor) {
+    auto held = std::make_unique<python_batch>(std::move(batch));
+    nb::capsule const owner(held.get(), [](void* unused) noexcept { delete static_cast<python_batch*>(unused); });
+    python_batch const& kept = *held.release();
+    // Presets name some arrays twice in a row, for queries and for keys. Those are converted once.
+    std::byte const* last_values = nullptr;
+    nb::object last_array;
+    auto const to_python = [&]<class Value>(Value const& value) -> nb::object {
+        if constexpr (std::same_as<Value, array_view>) {
+            if (std::exchange(last_values, value.bytes().data()) != value.bytes().data() || value.size() == 0)
+                last_array = as_tensor.is_valid() ? as_tensor(array_over(value, owner)) : array_over(value, owner);
+            return last_array;
+        } else {
+            return nb::cast(value);
+        }
+    };
+    nb::dict all;
+    for (named_value const& entry : named_values(kept)) {
+        nb::dict const into =
+            entry.group.empty() ? all : nb::cast<nb::dict>(all.attr("setdefault")(entry.group, nb::dict()));
+        into[nb::cast(entry.name)] = std::visit(to_python, entry.value);
+    }
+    return nb::borrow<batch_dictionary>(all);
+}
+
+void bind_collation(nb::module_& module) {
+    nb::enum_<preset>(module, "preset", "The library whose names and conventions a batch has.")
+        .value("none", preset::none, "Our own: tokens, labels, positions, segments, mask, offsets, padded_offsets.")
+        .value("hugging_face", preset::hugging_face, "The keywords of a causal model of Transformers.")
+        .value("flash_attention", preset::flash_attention, "Flat tokens, and the keywords of flash_attn_varlen_func.")
+        .value("transformer_engine", preset::transformer_engine, "Flat tokens, and those of DotProductAttention.")
+        .value("megatron", preset::megatron, "A batch of Megatron-LM's GPT, and the fields of PackedSeqParams.");
+
+    nb::class_<collate_tokens<>>(module, "collate_tokens", "How tokens become a dictionary of int64 arrays.")
+        .def(
+            "__init__",
+            [](collate_tokens<>* self, std::optional<choice<batch_layout>> layout, std::int64_t pad_token,
+               std::int64_t ignore_label, integer multiple_of, std::optional<integer> width, bool drop_last_token,
+               std::optional<std::int64_t> end_of_document, bool mask_end_of_document,
+               std::optional<std::vector<std::string>> const& arrays, choice<preset> library,
+               std::optional<integer> fixed_sequences) {
+                new (self) collate_tokens<>{{layout, pad_token, ignore_label, multiple_of, width, drop_last_token,
+                                             end_of_document, mask_end_of_document, as_token_arrays(arrays), library,
+                                             fixed_sequences}};
+            },
+            nb::kw_only(), "layout"_a = nb::none(), "pad_token"_a = 0, "ignore_label"_a = -100, "multiple_of"_a = 1,
+            "width"_a = nb::none(), "drop_last_token"_a = false, "end_of_document"_a = nb::none(),
+            "mask_end_of_document"_a = false, "arrays"_a = nb::none(), "preset"_a = preset::none,
+            "fixed_sequences"_a = nb::none(), "arrays names those to write beside tokens; by default all.")
+        .def(
+            "__call__",
+            [](collate_tokens<> const& self, owning_batch const& batch, std::vector<array_like> const& sequences,
+               cp_options const& cp, std::optional<tensor_function> const& as_tensor) {
+                return as_dictionary(collate_arrays_of(self.options, batch, sequences, cp),
+                                     as_tensor ? nb::handle(*as_tensor) : nb::handle());
+            },
+            "batch"_a, "sequences"_a, nb::kw_only(), "cp"_a.sig("cp_options()") = cp_options(),
+            "as_tensor"_a = nb::none(),
+            "Collates a batch without a feed. sequences[k] has the tokens of sample batch[k].\n"
+            "Of a batch that context-parallel ranks share, it gives this rank's slice.");
+}
+
+} // namespace dataparallel::python
