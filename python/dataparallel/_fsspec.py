@@ -14,7 +14,7 @@ _TIME_KEYS = ("mtime", "LastModified", "last_modified", "updated", "created")
 class fsspec_storage:
     """The files below `root` in a file system of fsspec: `fsspec_storage(*fsspec.url_to_fs(url))`."""
 
-    def __init__(self, filesystem: Any, root: str) -> None:
+    def __init__(self, filesystem: Any, root: str) -> None:  # noqa: ANN401
         self._filesystem = filesystem
         self._prefix: str = filesystem._strip_protocol(root).rstrip("/") + "/"
         if self._prefix == "/" and not filesystem.root_marker:  # Such as the top of an archive.
@@ -39,6 +39,7 @@ class fsspec_storage:
         time = next((info[key] for key in _TIME_KEYS if info.get(key) is not None), 0)
         if isinstance(time, str):
             time = datetime.fromisoformat(time.replace("Z", "+00:00"))
-        seconds = time.timestamp() if isinstance(time, datetime) else time
-        # Whole seconds, since an object store may list finer times than it gives for one file.
-        return file_info(name, info["size"], int(seconds) * 1_000_000_000)
+        if isinstance(time, datetime):
+            # In whole seconds, since an object store may list finer times than it gives for one file.
+            time = int(time.timestamp())
+        return file_info(name, info["size"], int(time * 1_000_000_000))

@@ -9,7 +9,7 @@ from ._core import comm_error, communicator, config_error
 
 if TYPE_CHECKING:
     from torch import Tensor
-    from torch.distributed import ProcessGroup, Store
+    from torch.distributed import ProcessGroup, Store, Work
 
 # Gloo cannot be told to wait for ever. This is about the most milliseconds that an int holds.
 _NO_DEADLINE = timedelta(days=24)
@@ -38,9 +38,10 @@ def torch_communicator(group: ProcessGroup | None = None, *, timeout: float = 60
         # Every rank has made equally many before, so all find the same number.
         number = store.add(f"dataparallel/made/{group.rank()}", 1)
         own = dist.PrefixStore(f"dataparallel/{number}", store)
-        return communicator._over(_gloo_group(own, group.rank(), group.size(), timedelta(seconds=timeout)))
+        gloo = _gloo_group(own, group.rank(), group.size(), timedelta(seconds=timeout))
     except RuntimeError as failure:
         raise comm_error(f"torch_communicator: the ranks have not met: {failure}") from failure
+    return communicator._over(gloo)  # type: ignore[attr-defined]  # The stubs leave out private names.
 
 
 def _as_tensor(data: bytearray) -> Tensor:
@@ -64,7 +65,7 @@ class _gloo_group:
         self._timeout = timeout
         self._subgroups = 0
         self._group = self._c10d.ProcessGroupGloo(store, rank, size, timeout)
-        self._work: Any = None  # It stays here, so that Gloo's thread is never the one to free a tensor of Python's.
+        self._work: Work | None = None  # It stays here, so that Gloo's thread never frees a tensor of Python's.
 
     def all_gather(self, mine: bytearray, has_deadline: bool) -> bytearray:
         everyones = bytearray(len(mine) * self.size)
@@ -89,12 +90,12 @@ class _gloo_group:
         store = self._c10d.PrefixStore(f"subgroup/{self._subgroups}/{members[0]}", self._store)
         return _gloo_group(store, members.index(self.rank), len(members), self._timeout)
 
-    def _options(self, kind: Any, has_deadline: bool) -> Any:
+    def _options(self, kind: type, has_deadline: bool) -> Any:  # noqa: ANN401
         options = kind()
         options.timeout = self._timeout if has_deadline else _NO_DEADLINE
         return options
 
-    def _wait(self, work: Any) -> None:
+    def _wait(self, work: Work) -> None:
         """Waits in short turns, between which Python runs its signal handlers."""
         self._work = work
         while not work.is_completed():

@@ -7,15 +7,13 @@
 
 namespace dataparallel::python {
 
-python_build::python_build(std::filesystem::path directory, std::string key, bool verify,
-                           std::chrono::milliseconds visibility_timeout,
-                           std::optional<progress_function> const& on_progress,
-                           std::optional<std::chrono::milliseconds> lock_timeout)
+python_build::python_build(std::filesystem::path directory, std::string key, bool verify, double visibility_timeout,
+                           std::optional<progress_function> const& on_progress, std::optional<double> lock_timeout)
     : options_(index_cache(std::move(directory))) {
     options_.key = std::move(key);
     options_.verify = verify;
-    options_.visibility_timeout = visibility_timeout;
-    options_.lock_timeout = lock_timeout;
+    options_.visibility_timeout = as_duration(visibility_timeout, "visibility_timeout");
+    options_.lock_timeout = as_duration(lock_timeout, "lock_timeout");
     options_.on_lost_rank = [this](comm_error const& /*loss*/) { stop(); };
     options_.on_progress = [this,
                             report = on_progress ? shared_object(*on_progress) : shared_object()](cache_progress now) {
@@ -54,7 +52,6 @@ void python_build::stop() {
 
 void bind_builds(nb::module_& module) {
     using path = std::filesystem::path;
-    using std::chrono::milliseconds;
     nb::enum_<cache_stage>(module, "cache_stage", "What a build is doing.")
         .value("checking", cache_stage::checking, "Verifying checksums.")
         .value("queueing", cache_stage::queueing, "Another job is building with the same key.")
@@ -68,9 +65,9 @@ void bind_builds(nb::module_& module) {
 
     module.def(
         "build_once",
-        [](any_communicator const& comm, nb::typed<nb::callable, nb::object(nb::ellipsis)> const& build, path directory,
-           std::string key, std::optional<integer> parts, bool verify, milliseconds visibility_timeout,
-           std::optional<progress_function> const& on_progress, std::optional<milliseconds> lock_timeout) {
+        [](any_communicator const& comm, nb::callable const& build, path directory, std::string key,
+           std::optional<integer> parts, bool verify, double visibility_timeout,
+           std::optional<progress_function> const& on_progress, std::optional<double> lock_timeout) {
             python_build job(std::move(directory), std::move(key), verify, visibility_timeout, on_progress,
                              lock_timeout);
             auto const call = [&](auto const&... arguments) { job.call("build", [&] { build(arguments...); }); };

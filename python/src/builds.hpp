@@ -29,9 +29,8 @@ inline build_once_options index_cache(std::filesystem::path directory) {
 class python_build {
 public:
     /// Under the lock.
-    python_build(std::filesystem::path directory, std::string key, bool verify,
-                 std::chrono::milliseconds visibility_timeout, std::optional<progress_function> const& on_progress,
-                 std::optional<std::chrono::milliseconds> lock_timeout);
+    python_build(std::filesystem::path directory, std::string key, bool verify, double visibility_timeout,
+                 std::optional<progress_function> const& on_progress, std::optional<double> lock_timeout);
     python_build(python_build const&) = delete;
     python_build& operator=(python_build const&) = delete;
 

@@ -5,6 +5,7 @@
 #include <dataparallel/comm/detail/group_state.hpp>
 #include <dataparallel/os/thread_pool.hpp>
 
+#include <algorithm>
 #include <exception>
 #include <string>
 
@@ -128,9 +129,14 @@ std::future<void> run_detached(std::function<void()> work) {
     return done;
 }
 
-shared_object as_function(nb::handle function, std::string_view what) {
-    if (PyCallable_Check(function.ptr()) == 0) fail_type(what, " must be a function, not ", type_of(function));
-    return shared_object(function);
+std::chrono::milliseconds as_duration(double seconds, std::string_view what) {
+    if (!(seconds >= 0)) detail::fail<config_error>(what, " is ", seconds, " s; it must be 0 or more");
+    constexpr double longest = 1e9; // About 30 years, which any clock can add.
+    return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(std::min(seconds, longest)));
+}
+
+std::optional<std::chrono::milliseconds> as_duration(std::optional<double> seconds, std::string_view what) {
+    return seconds ? std::optional(as_duration(*seconds, what)) : std::nullopt;
 }
 
 } // namespace dataparallel::python

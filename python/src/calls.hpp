@@ -69,7 +69,8 @@ auto interruptible_detached(Work work) {
     });
 }
 
-/// Holds a function of the user's. `what` names the parameter.
-shared_object as_function(nb::handle function, std::string_view what);
+/// From seconds, rounded up. `what` names the parameter.
+std::chrono::milliseconds as_duration(double seconds, std::string_view what);
+std::optional<std::chrono::milliseconds> as_duration(std::optional<double> seconds, std::string_view what);
 
 } // namespace dataparallel::python

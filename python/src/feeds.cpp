@@ -8,6 +8,7 @@
 #include <nanobind/stl/chrono.h>
 
 #include <memory>
+#include <thread>
 
 namespace dataparallel::python {
 namespace {
@@ -43,7 +44,7 @@ public:
     }
 
     python_fed_batch next() {
-        auto batch = use([](token_feed& own) { return own.next(); });
+        auto batch = use(&token_feed::next);
         if (!batch) throw nb::stop_iteration();
         return {as_dictionary(std::move(batch->data), as_tensor_),
                 batch->weight,
@@ -54,13 +55,9 @@ public:
                 batch->ends_epoch};
     }
 
-    dataparallel::checkpoint checkpoint() {
-        return last_ ? last_->first : use([](token_feed& own) { return own.checkpoint(); });
-    }
-
-    loader_stats stats() {
-        return last_ ? last_->second : use([](token_feed& own) { return own.stats(); });
-    }
+    // A signal handler may ask for these while `next` waits.
+    dataparallel::checkpoint checkpoint() { return last_ ? last_->first : use(&token_feed::checkpoint, true); }
+    loader_stats stats() { return last_ ? last_->second : use(&token_feed::stats, true); }
 
     void close() {
         if (last_ || home_.is_inherited()) return;
@@ -70,13 +67,15 @@ public:
 
 private:
     template <class Work>
-    std::invoke_result_t<Work, token_feed&> use(Work const& work) {
+    std::invoke_result_t<Work, token_feed&> use(Work const& work, bool may_nest = false) {
         home_.require("feed");
         if (!feed_) detail::fail<config_error>("feed: it is closed; make another from its checkpoint");
-        if (is_busy_) detail::fail<config_error>("feed: another call is running; use it from one thread at a time");
-        is_busy_ = true;
-        std::unique_ptr<bool, void (*)(bool*)> const busy(&is_busy_, [](bool* flag) { *flag = false; });
-        return interruptible([&] { return work(*feed_); });
+        if (calls_ != 0 && !(may_nest && caller_ == std::this_thread::get_id()))
+            detail::fail<config_error>("feed: another call is running; use it from one thread at a time");
+        caller_ = std::this_thread::get_id();
+        ++calls_;
+        std::unique_ptr<int, void (*)(int*)> const counted(&calls_, [](int* calls) { --*calls; });
+        return interruptible([&] { return std::invoke(work, *feed_); });
     }
 
     /// Another thread joins the feed's threads. This one may be among them, since Python collects garbage anywhere,
@@ -91,7 +90,8 @@ private:
     std::shared_ptr<token_feed> feed_;
     nb::object as_tensor_;
     std::optional<std::pair<dataparallel::checkpoint, loader_stats>> last_; ///< Set by `close`.
-    bool is_busy_ = false;
+    int calls_ = 0;
+    std::thread::id caller_;
     detail::os::home_process home_;
 };
 
@@ -100,7 +100,7 @@ void open_feed(python_feed* self, any_communicator const& comm, mesh const& shap
                std::optional<tensor_function> const& as_tensor, integer epochs, std::optional<checkpoint> resume,
                std::string data_identity, integer workers, integer read_threads, integer max_batches_ahead,
                integer max_bytes_ahead, integer max_read_bytes, integer max_gap_bytes, integer max_bad_records,
-               std::optional<std::chrono::milliseconds> timeout, integer first_epoch, bool read_pieces,
+               std::optional<double> timeout, integer first_epoch, bool read_pieces,
                std::optional<divide_options> divide, bool future_may_differ, bool plan_on_caller, cp_options const& cp,
                std::optional<choice<loss_denominator>> denominator, std::optional<integer> averaged_over) {
     feed_options const options{.loader = {.epochs = epochs,
@@ -113,7 +113,7 @@ void open_feed(python_feed* self, any_communicator const& comm, mesh const& shap
                                           .max_read_bytes = max_read_bytes,
                                           .max_gap_bytes = max_gap_bytes,
                                           .max_bad_records = max_bad_records,
-                                          .timeout = timeout,
+                                          .timeout = as_duration(timeout, "timeout"),
                                           .first_epoch = first_epoch,
                                           .read_pieces = read_pieces,
                                           .divide = std::move(divide),
@@ -193,7 +193,9 @@ void bind_feeds(nb::module_& module) {
              "Ends its threads. The checkpoint and the stats stay. It does not communicate.")
         .def(
             "__enter__", [](python_feed& self) -> python_feed& { return self; }, nb::rv_policy::none)
-        .def("__exit__", [](python_feed& self, nb::args const& /*exception*/) { self.close(); });
+        .def(
+            "__exit__", [](python_feed& self, nb::args const& /*exception*/) { self.close(); },
+            nb::sig("def __exit__(self, *exception: object) -> None"));
 }
 
 } // namespace dataparallel::python

@@ -2,11 +2,11 @@
 
 #include "calls.hpp"
 
+#include <dataparallel/comm/guards.hpp>
 #include <dataparallel/storage/listing.hpp>
 #include <dataparallel/storage/mapped.hpp>
 #include <dataparallel/storage/retrying.hpp>
 
-#include <nanobind/stl/chrono.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string_view.h>
 
@@ -72,17 +72,25 @@ any_storage as_storage(nb::handle given) {
     return python_storage(given);
 }
 
-std::vector<file_info> as_files(any_storage const& from, nb::handle given) {
+std::vector<file_info> as_files(any_storage const& from, nb::handle given, any_communicator const& comm) {
     if (nb::isinstance<nb::str>(given)) fail_type("files is one name; give a list of names, or use list_files");
     std::vector<file_info> files;
+    std::vector<std::size_t> only_named;
     for (nb::handle const file : given) {
-        if (nb::isinstance<file_info>(file))
+        if (nb::isinstance<file_info>(file)) {
             files.push_back(nb::cast<file_info>(file));
-        else if (std::filesystem::path name; nb::try_cast(file, name))
-            files.push_back(interruptible([&] { return from.stat(name.native()); }));
-        else
+        } else if (std::filesystem::path name; nb::try_cast(file, name)) {
+            only_named.push_back(files.size());
+            files.push_back({name.native()});
+        } else {
             fail_type("files holds ", type_of(file), "; it must hold names or file_info");
+        }
     }
+    run_interruptibly([&] {
+        run_together(comm, [&] {
+            for (std::size_t const k : only_named) files[k] = from.stat(files[k].name);
+        });
+    });
     return files;
 }
 
@@ -112,9 +120,10 @@ void bind_storages(nb::module_& module) {
         "root"_a, releases_gil(), "The same, mapped into memory. A file must not be cut while it is open.");
     module.def(
         "retrying_storage",
-        [](storage_like const& inner, std::optional<integer> max_retries, std::chrono::milliseconds retry_delay,
-           std::optional<std::chrono::milliseconds> retry_budget) {
-            retrying_storage_options options{.retry_delay = retry_delay, .retry_budget = retry_budget};
+        [](storage_like const& inner, std::optional<integer> max_retries, double retry_delay,
+           std::optional<double> retry_budget) {
+            retrying_storage_options options{.retry_delay = as_duration(retry_delay, "retry_delay"),
+                                             .retry_budget = as_duration(retry_budget, "retry_budget")};
             if (max_retries) options.max_retries = *max_retries;
             return any_storage(retrying_storage(as_storage(inner), options));
         },

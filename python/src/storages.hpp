@@ -2,10 +2,9 @@
 
 #include "arguments.hpp"
 
+#include <dataparallel/comm/single_communicator.hpp>
 #include <dataparallel/storage/any_storage.hpp>
 
-#include <string>
-#include <variant>
 #include <vector>
 
 namespace dataparallel::python {
@@ -23,7 +22,8 @@ using files_like = hinted<files_hint>;
 
 any_storage as_storage(nb::handle given);
 
-/// Files that are given by name are looked up.
-std::vector<file_info> as_files(any_storage const& from, nb::handle given);
+/// Collective. Files that are given by name are looked up.
+std::vector<file_info> as_files(any_storage const& from, nb::handle given,
+                                any_communicator const& comm = single_communicator());
 
 } // namespace dataparallel::python

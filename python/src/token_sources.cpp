@@ -44,7 +44,7 @@ void bind_token_files(nb::module_& module) {
            integer max_record_bytes, bool detect_changes) {
             token_records_options const options{token_bytes, end_of_document, max_record_bytes, detect_changes};
             any_storage const from = as_storage(storage);
-            auto const listed = as_files(from, files);
+            auto const listed = as_files(from, files, comm);
             return interruptible([&] {
                 return source_with_lengths(token_records<>(comm, from, listed, index_cache(directory), options));
             });
@@ -69,7 +69,7 @@ void bind_token_files(nb::module_& module) {
            std::filesystem::path const& directory, integer max_record_bytes, bool detect_changes) {
             megatron_records_options const options{max_record_bytes, detect_changes};
             any_storage const from = as_storage(storage);
-            auto const listed = as_files(from, files);
+            auto const listed = as_files(from, files, comm);
             return interruptible(
                 [&] { return source_with_lengths(map_megatron(comm, from, listed, index_cache(directory), options)); });
         },

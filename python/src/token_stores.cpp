@@ -9,7 +9,6 @@
 #include <dataparallel/plan/sequence_lengths.hpp>
 #include <dataparallel/records/computed_records.hpp>
 
-#include <nanobind/stl/chrono.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string_view.h>
 
@@ -139,9 +138,8 @@ python_store build_store(any_communicator const& comm, Source const& source, Bat
 
 python_store make_store(any_communicator const& comm, nb::handle source, nb::callable const& parse,
                         std::filesystem::path directory, std::string key, integer batch_size, bool skip_bad_records,
-                        integer part_bytes, bool verify, std::chrono::milliseconds visibility_timeout,
-                        std::optional<progress_function> const& on_progress,
-                        std::optional<std::chrono::milliseconds> lock_timeout) {
+                        integer part_bytes, bool verify, double visibility_timeout,
+                        std::optional<progress_function> const& on_progress, std::optional<double> lock_timeout) {
     python_build job(std::move(directory), std::move(key), verify, visibility_timeout, on_progress, lock_timeout);
     token_store_options const options{skip_bad_records, part_bytes};
     if (nb::isinstance<line_records>(source)) {
@@ -169,22 +167,28 @@ void bind_lines(nb::module_& module) {
     nb::class_<line_records>(module, "line_records", "The lines of text or JSON Lines files, for make_token_store.")
         .def(
             "__init__",
-            [](line_records* self, storage_like const& storage, files_like const& files, bool skip_blank) {
+            [](line_records* self, storage_like const& storage, files_like const& files, bool skip_blank,
+               integer max_record_bytes) {
+                line_records_options const options{skip_blank, max_record_bytes};
                 any_storage const from = as_storage(storage);
                 new (self) line_records(interruptible_detached(
-                    [=, listed = as_files(from, files)] { return line_records(from, listed, {skip_blank}); }));
+                    [=, listed = as_files(from, files)] { return line_records(from, listed, options); }));
             },
-            "storage"_a, "files"_a, nb::kw_only(), "skip_blank"_a = true, "Reads all the files now, to find the lines.")
+            "storage"_a, "files"_a, nb::kw_only(), "skip_blank"_a = true,
+            "max_record_bytes"_a = line_records_options().max_record_bytes.value(),
+            "Reads all the files now, to find the lines.")
         .def(
             "__init__",
             [](line_records* self, any_communicator const& comm, storage_like const& storage, files_like const& files,
-               std::filesystem::path const& directory, bool skip_blank) {
+               std::filesystem::path const& directory, bool skip_blank, integer max_record_bytes) {
+                line_records_options const options{skip_blank, max_record_bytes};
                 any_storage const from = as_storage(storage);
-                auto const listed = as_files(from, files);
-                new (self) line_records(interruptible(
-                    [&] { return line_records(comm, from, listed, index_cache(directory), {skip_blank}); }));
+                auto const listed = as_files(from, files, comm);
+                new (self) line_records(
+                    interruptible([&] { return line_records(comm, from, listed, index_cache(directory), options); }));
             },
             "comm"_a, "storage"_a, "files"_a, nb::kw_only(), "directory"_a, "skip_blank"_a = true,
+            "max_record_bytes"_a = line_records_options().max_record_bytes.value(),
             "Collective. All ranks share that reading, and keep the index in directory.")
         .def("__len__", [](line_records const& self) { return self.size(); });
 }

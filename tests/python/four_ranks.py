@@ -68,6 +68,8 @@ def check_builds(comm, folder):
     assert (done / "7" / "number").read_text() == "7"
     with pytest.raises(dp.cache_error, match="ZeroDivisionError"):
         dp.build_once(comm, lambda staging: 1 / 0, directory=folder, key="fails")
+    with pytest.raises(dp.missing_file_error, match="rank 1: .*absent"):
+        dp.line_records(comm, dp.local_storage(done), ["absent" if comm.rank == 1 else "7/number"], directory=folder)
     with pytest.raises(dp.comm_error, match="ranks disagree on the mesh"):
         dp.mesh(comm, tp=2 if comm.rank == 3 else 1)
 

@@ -53,6 +53,20 @@ CASES = {
         feeds.clear()
         released.set()
     """,
+    "a signal handler reads the checkpoint during a wait, which then goes on": """
+        storage.before_read = released.wait
+        feed, saved = feed_of(files), []
+        signal.signal(signal.SIGALRM, lambda *_: (saved.append(feed.checkpoint.step), released.set()))
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        assert sorted(sequences_in(feed)) == DOCUMENTS and saved == [0]
+    """,
+    "a stuck read is named at the timeout": """
+        storage.before_read = released.wait
+        try: next(feed_of(files, timeout=1))
+        except dp.storage_error as late: assert "within 1000 ms: the read of" in str(late)
+        else: sys.exit(1)
+        finally: released.set()
+    """,
     "Ctrl-C stops the scan of files": """
         storage.before_read = interrupt_and_block
         expect_interrupt(lambda: token_files(storage()))
