@@ -39,7 +39,7 @@ class fsspec_storage:
         time = next((info[key] for key in _TIME_KEYS if info.get(key) is not None), 0)
         if isinstance(time, str):
             time = datetime.fromisoformat(time.replace("Z", "+00:00"))
-        if isinstance(time, datetime):
-            # In whole seconds, since an object store may list finer times than it gives for one file.
-            time = int(time.timestamp())
-        return file_info(name, info["size"], int(time * 1_000_000_000))
+        seconds = time.timestamp() if isinstance(time, datetime) else time
+        if "mtime" not in info:  # A store may list finer times than it gives for one file.
+            seconds = int(seconds)
+        return file_info(name, info["size"], int(seconds * 1_000_000_000))

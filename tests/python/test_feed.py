@@ -50,14 +50,9 @@ def test_an_array_outlives_its_batch_its_feed_and_its_source(tmp_path):
     assert tokens.equal(copy)
 
 
-def test_pytorch_and_jax_take_a_batch_without_a_copy(files):
-    import jax
-
-    with jax.enable_x64():
-        for array in next(feed_of(files)).data.values():
-            assert torch.from_dlpack(array).data_ptr() == array.ctypes.data
-            taken = jax.dlpack.from_dlpack(array)
-            assert taken.unsafe_buffer_pointer() == array.ctypes.data and (np.asarray(taken) == array).all()
+def test_pytorch_takes_a_batch_without_a_copy(files):
+    for array in next(feed_of(files)).data.values():
+        assert torch.from_dlpack(array).data_ptr() == array.ctypes.data
 
 
 def test_presets_name_and_group_the_values(files):

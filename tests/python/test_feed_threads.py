@@ -45,6 +45,14 @@ CASES = {
         list(feed_of(files))
         assert not {"torch", "pyarrow", "fsspec"} & set(sys.modules)
     """,
+    "JAX, whose threads must not meet other tests' forks, takes a batch without a copy": """
+        os.environ["JAX_PLATFORMS"] = "cpu"
+        import jax
+        jax.config.update("jax_enable_x64", True)
+        for array in next(feed_of(files)).data.values():
+            taken = jax.dlpack.from_dlpack(array)
+            assert taken.unsafe_buffer_pointer() == array.ctypes.data and (np.asarray(taken) == array).all()
+    """,
     "Ctrl-C stops the wait for a batch, and a stuck feed can be dropped": """
         storage.before_read = interrupt_and_block
         feeds = []
