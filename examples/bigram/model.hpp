@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <numeric>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace dp = dataparallel;
@@ -63,6 +64,20 @@ public:
             logits_[at] -= rate * gradient_[at] / (std::sqrt(squares_[at]) + 1e-5);
         }
         start_step();
+    }
+
+    /// The mean loss for a byte of the text after its first. Collective among the tensor-parallel ranks.
+    double loss_on(std::string_view text) const {
+        numbers const logits = joined(logits_);
+        double loss = 0;
+        for (std::size_t k = 1; k < text.size(); ++k) {
+            auto const row =
+                std::span(logits).subspan(static_cast<unsigned char>(text[k - 1]) * vocabulary_, vocabulary_);
+            double total = 0;
+            for (double const logit : row) total += std::exp(logit);
+            loss += std::log(total) - row[static_cast<unsigned char>(text[k])];
+        }
+        return loss / static_cast<double>(text.size() - 1);
     }
 
     // Whole tables, which are the same for every mesh. To get one is collective among the tensor-parallel ranks.
