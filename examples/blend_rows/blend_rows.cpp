@@ -1,11 +1,13 @@
 // The GPT recipe on real text, with bytes as tokens, in a run that changes on the way: it adds a source, doubles its
 // rows and anneals. Every start runs the same code on another number of ranks. It fails if any token comes twice within
-// its source's first pass.
+// its source's first pass. docs/tutorials/pretraining.md walks through it.
 //
 // Usage: blend_rows [MIXTURE.svg]
 
 #include "mixture_picture.hpp"
 
+#include <bigram/model.hpp>
+#include <bigram/snapshot.hpp>
 #include <support/fortunes.hpp>
 
 #include <dataparallel/load/blended_rows.hpp>
@@ -35,27 +37,35 @@ text_records records_of(std::vector<std::string> const& documents) {
             [&documents](dp::index k) { return std::vector<std::uint8_t>(documents[k].begin(), documents[k].end()); }};
 }
 
-/// One start of the job, the first or any later one. It stops before step `stop`, and returns the checkpoint there.
-dp::checkpoint train(corpus const& texts, dp::run_recipe const& recipe, std::optional<dp::checkpoint> const& saved,
-                     int ranks, std::uint64_t stop) {
+/// One start of the job, the first or any later one. It stops before step `stop`, and returns the run there.
+snapshot train(dp::any_communicator& comm, corpus const& texts, dp::run_recipe const& recipe,
+               std::optional<snapshot> const& saved, std::uint64_t stop) {
+    dp::mesh const mesh({}, comm);
+    bigram_model model(comm, mesh, 256);
+    if (saved) model.restore(saved->values);
+
+    dp::blend_run const run(recipe, saved ? std::optional(dp::parse_checkpoint(saved->checkpoint)) : std::nullopt);
+    if (comm.rank() == 0)
+        std::cout << "From step " << run.plan()[0].number() << " on " << comm.size() << " ranks, with rows of "
+                  << recipe.row_length << ". By the end:\n"
+                  << to_string(run.forecast());
+
     std::vector<text_records> sources;
     sources.reserve(recipe.sources.size());
     for (dp::named_source const& source : recipe.sources) sources.push_back(records_of(texts.at(source.name)));
-    std::string text;
-    dp::testing::run_ranks(ranks, [&](dp::any_communicator& comm) {
-        dp::blend_run const run(recipe, saved);
-        if (comm.rank() == 0)
-            std::cout << "From step " << run.plan()[0].number() << " on " << ranks << " ranks, with rows of "
-                      << recipe.row_length << ". By the end:\n"
-                      << to_string(run.forecast()) << '\n';
-        dp::feed batches(
-            comm, dp::mesh({}, comm), [&](std::uint64_t) { return run.plan(); }, dp::blended_rows(run, sources),
-            dp::collate_tokens<>{{.drop_last_token = true}});
-        for (auto const& batch : batches) // A model would train on `batch.data` here.
-            if (batch.ends_step && batch.step.number + 1 == stop) break;
-        if (comm.rank() == 0) text = to_string(batches.checkpoint());
-    });
-    return dp::parse_checkpoint(text);
+    auto const plan_of = [&](std::uint64_t) { return run.plan(); };
+    dp::feed batches(comm, mesh, plan_of, dp::blended_rows(run, sources),
+                     dp::collate_tokens<>{{.drop_last_token = true}});
+    double loss = 0;
+    for (auto const& batch : batches) {
+        model.backward(batch.data.tokens, batch.data.labels, batch.weight);
+        if (!batch.ends_step) continue;
+        loss = model.reduce();
+        model.update();
+        if (batch.step.number + 1 == stop) break;
+    }
+    if (comm.rank() == 0) std::cout << "Stopped before step " << stop << ", with a loss of " << loss << ".\n\n";
+    return {to_string(batches.checkpoint()), model.state()};
 }
 
 /// From the history alone: each step's tokens by source. It counts those that came before in `repeats`.
@@ -87,16 +97,26 @@ int main(int argc, char** argv) try {
     corpus texts;
     for (labelled_text const& fortune : read_fortunes()) texts[fortune.label].push_back(fortune.text);
 
+    // In a real run, each of these is a job that reads the saved run from a file and writes it back.
+    std::optional<snapshot> saved;
+    auto const start_job = [&](dp::run_recipe const& present, int ranks, std::uint64_t stop) {
+        std::optional<snapshot> const before = saved;
+        dp::testing::run_ranks(ranks, [&](dp::any_communicator& comm) {
+            snapshot after = train(comm, texts, present, before, stop);
+            if (comm.rank() == 0) saved = std::move(after);
+        });
+    };
+
     dp::run_recipe recipe{.sources = {source_of(texts, "computers", 0.6), source_of(texts, "people", 0.4)},
                           .seed = 7,
                           .row_length = 32,
                           .batching = dp::batch_options{.size = 4, .batches_per_step = 12},
                           .ramp = dp::ramp_options{.start = 3, .increment = 3, .every = 5},
                           .until = {.step = 120}};
-    dp::checkpoint at = train(texts, recipe, std::nullopt, 4, 40);
+    start_job(recipe, /*ranks=*/4, /*stop=*/40);
 
     recipe.sources.insert(recipe.sources.begin(), source_of(texts, "science", 0.25));
-    at = train(texts, recipe, at, 3, 80);
+    start_job(recipe, /*ranks=*/3, /*stop=*/80);
 
     recipe.row_length = 64;
     recipe.until = {.step = 160};
@@ -104,8 +124,9 @@ int main(int argc, char** argv) try {
     recipe.schedule = {{.from = {.step = 110},
                         .to = {.step = 150},
                         .weights = {{"computers", 0.1}, {"people", 0.1}, {"science", 0.4}, {"literature", 0.4}}}};
-    at = train(texts, recipe, at, 2, 160);
+    start_job(recipe, /*ranks=*/2, /*stop=*/160);
 
+    dp::checkpoint const at = dp::parse_checkpoint(saved.value().checkpoint);
     dp::blend_run const run(recipe, at);
     std::uint64_t repeats = 0;
     mixture history = read_history(run, at.step, repeats);

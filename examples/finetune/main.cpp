@@ -21,6 +21,7 @@ namespace {
 
 struct settings {
     std::filesystem::path data;
+    std::string split;
     std::filesystem::path cache = "finetune-cache";
     std::uint64_t stop_after = dp::no_limit;
     std::filesystem::path save;
@@ -42,13 +43,14 @@ dp::tokenised_sample tokenise_chat(dp::table_row chat) {
         sample.tokens.push_back(turn_ends);
         if (is_answer) sample.trained.push_back({.first = first, .size = sample.tokens.size() - first});
     }
+    if (sample.trained.empty()) throw dp::data_error("no turn of this chat has the role 'assistant'");
     return sample;
 }
 
 auto feed_chats(dp::any_communicator& comm, settings const& given, std::optional<dp::checkpoint> const& saved) {
     dp::local_storage const disk({.root = given.data});
     dp::table_records const chats(comm, disk, dp::list_files(disk, {.suffix = ".parquet"}), {.directory = given.cache},
-                                  {.columns = {"messages.role", "messages.content"}, .split = "train"});
+                                  {.columns = {"messages.role", "messages.content"}, .split = given.split});
     auto const store = dp::make_token_store(comm, chats, tokenise_chat, {.directory = given.cache, .key = "chat-v1"});
     auto const plan_of = [store](std::uint64_t epoch) {
         return dp::indices(store.size()) | dp::shuffle({.seed = 7, .epoch = epoch}) |
@@ -104,6 +106,7 @@ int main(int argc, char** argv) {
     app.add_option("folder", given.data, "Parquet files with a column 'messages'")
         ->required()
         ->check(CLI::ExistingDirectory);
+    app.add_option("--split", given.split, "Which to train on, if the folder has several");
     app.add_option("--cache", given.cache, "Where the tokens are kept")->capture_default_str();
     app.add_option("--stop-after", given.stop_after, "Steps to take")->check(CLI::PositiveNumber);
     app.add_option("--save", given.save, "Write the model and its checkpoint to this file at the end");

@@ -1,7 +1,8 @@
 #pragma once
 
 // Reinforcement learning. In each step the ranks generate 64 rollouts, whose lengths nobody knows beforehand, and are
-// rewarded for vowels. The online division evens out the work of training on them.
+// rewarded for vowels. The online division evens out the work of training on them. docs/tutorials/rl.md walks
+// through it.
 
 #include "model.hpp"
 #include "settings.hpp"

@@ -22,5 +22,6 @@ tail -n 1 straight | tr -d , | awk '{ exit !($7 == $3 && $11 < 0.25 * $3) }'
 "$root/scripts/mpirun" 3 "$finetune" chats --resume run >resumed
 diff straight <(head -n 20 stopped && cat resumed)
 
-rm chats/train-00002-of-00003.parquet
-refuses "checkpoint" "$finetune" chats --resume run
+mv chats/train-00002-of-00003.parquet chats/test-00000-of-00001.parquet
+refuses "split" "$finetune" chats
+refuses "checkpoint" "$finetune" chats --split train --resume run
