@@ -57,7 +57,8 @@ public:
             fail<config_error>("table_records: the files are of several splits: ", splits(),
                                "; set split to one of them, or to \"all\"");
         if (kept.empty() && !example_of_split.empty())
-            fail<config_error>("table_records: no file is of the split '", split, "': ", splits());
+            fail<config_error>("table_records: no file is of the split '", split, "': ", splits(),
+                               "; set split to another, or leave it out");
         keep_saved_shards(kept);
         require_one_series(kept);
         return kept;
