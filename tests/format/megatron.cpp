@@ -144,6 +144,13 @@ TEST_CASE("a damaged Megatron index is refused, saying how") {
     auto from = both_shards();
     from.remove("b.idx");
     CHECK_THROWS_WITH(dp::megatron_records(from, from.list("")), says("'b.bin'") && says("restore its index"));
+    for (auto const& [name, content, reader] : {std::array{"a.parquet"s, "PAR1\x15\x04"s, "table_records"s},
+                                                {"a.bin"s, "\x93NUMPY\1"s, "token_records or npy_records"s},
+                                                {"a.jsonl"s, "{}\n"s, "line_records"s},
+                                                {"a.index"s, wide_index, "give it the suffix .idx"s}}) {
+        auto const other = storage_of({{name, content}});
+        CHECK_THROWS_WITH(dp::megatron_records(other, other.list("")), says(name) && says(reader));
+    }
 }
 
 TEST_CASE("a second Megatron writer of one prefix is refused, and a dead one's files are taken over") {

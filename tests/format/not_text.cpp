@@ -75,7 +75,7 @@ TEST_CASE("published files of other formats are refused by name") {
                                                    {".npy", "NumPy array; read it with token_records"},
                                                    {".tar", "tar archive; read it with tar_records"},
                                                    {".bin", "binary"},
-                                                   {".tfrecord", "binary"}};
+                                                   {".tfrecord", "TFRecord"}};
     std::set<std::string> seen;
     for (auto const& entry : std::filesystem::directory_iterator(shared / "samples")) {
         auto const name = names.find(entry.path().extension());

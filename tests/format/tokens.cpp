@@ -84,6 +84,11 @@ TEST_CASE("a token file that is wrong is refused with the cause") {
         CHECK_THROWS_WITH(refusal("PAR1\x15\x04\x15\0"s, {.token_bytes = width}), says("table_records"));
         CHECK_THROWS_WITH(refusal("\x1f\x8b\x08\0"s, {.token_bytes = width}), says("compressed_line_records"));
         CHECK_THROWS_WITH(refusal("MMIDIDX\0\0\1"s, {.token_bytes = width}), says("megatron_records"));
+        CHECK_THROWS_WITH(refusal("BZh91AY&SY\1\2", {.token_bytes = width}), says("bzip2") && says("tar_records"));
+        CHECK_THROWS_WITH(refusal("\xff\xd8\xff\xe0\0\x10"s, {.token_bytes = width}), says("file_records"));
+        CHECK_THROWS_WITH(refusal("464 2068 7586\n21831 18045\n", {.token_bytes = width}), says("line_records"));
+        CHECK_THROWS_WITH(refusal("\0\0\0\0\0\0\0\0\x29\x03\x98\x07\xd8\xea\x82\xa2"s, {.token_bytes = width}),
+                          says("TFRecord"));
     }
     CHECK_NOTHROW(refusal(lines, {.token_bytes = 1}));
     for (tokens16 const& start :

@@ -2,6 +2,7 @@
 
 // Needs only the standard library.
 
+#include <dataparallel/format/detail/file_format.hpp>
 #include <dataparallel/format/detail/megatron_index.hpp>
 #include <dataparallel/format/detail/token_reader.hpp>
 
@@ -22,8 +23,22 @@ struct megatron_records_options {
 
 namespace detail {
 
+[[noreturn]] inline void refuse_unpaired_file(any_storage const& from, file_info const& file) {
+    std::string head(std::min<std::uint64_t>(file.size, format_check_bytes), '\0');
+    from.read(file.name, 0, std::as_writable_bytes(std::span(head)));
+    file_format const found = recognise_format(head);
+    // Tokens may start like text, or like a short signature.
+    bool const may_hold_tokens =
+        found.kind == file_kind::binary || head.empty() || (file.name.ends_with(".bin") && found.signature.size() < 4);
+    fail<data_error>("megatron_records: '", file.name, "' is neither an .idx file nor the .bin file of one; ",
+                     may_hold_tokens ? "list or restore its index, or read it with token_records"
+                     : found.kind == file_kind::megatron_index ? "it is an index, so give it the suffix .idx"
+                                                               : "it " + found.description(),
+                     ". To pass over it, give list_files the suffix .idx");
+}
+
 /// The `.bin` file of each `.idx` file. One that is not listed has `unknown_time`.
-inline std::vector<file_info> megatron_data_files(std::vector<file_info> const& listed) {
+inline std::vector<file_info> listed_megatron_data(any_storage const& from, std::vector<file_info> const& listed) {
     std::vector<file_info> data;
     std::multimap<std::string, std::size_t> places;
     for (auto const& file : listed) {
@@ -33,10 +48,7 @@ inline std::vector<file_info> megatron_data_files(std::vector<file_info> const& 
     }
     for (auto const& file : listed) {
         auto [place, end] = places.equal_range(file.name);
-        if (place == end && !file.name.ends_with(".idx"))
-            fail<data_error>("megatron_records: '", file.name, "' is neither an .idx file nor the .bin file of one; ",
-                             "restore its index, or list the files with the suffix .idx. Read a .npy, or a .bin "
-                             "without an index, with token_records");
+        if (place == end && !file.name.ends_with(".idx")) refuse_unpaired_file(from, file);
         for (; place != end; ++place) data[place->second] = file;
     }
     return data;
@@ -44,7 +56,7 @@ inline std::vector<file_info> megatron_data_files(std::vector<file_info> const& 
 
 /// The same, as the storage has them now.
 inline std::vector<file_info> megatron_data_files(any_storage const& from, std::vector<file_info> const& listed) {
-    auto data = megatron_data_files(listed);
+    auto data = listed_megatron_data(from, listed);
     for (auto& file : data) file = from.stat(file.name);
     return data;
 }

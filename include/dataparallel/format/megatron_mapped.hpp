@@ -101,7 +101,7 @@ megatron_records<Token> map_megatron(any_communicator const& comm, any_storage c
     std::vector<file_info> data;
     file_table const indexes = run_together(comm, [&] {
         detail::require_positive(options.max_record_bytes, "map_megatron: max_record_bytes");
-        data = detail::megatron_data_files(listed);
+        data = detail::listed_megatron_data(from, listed);
         std::erase_if(listed, [](file_info const& file) { return file.name.ends_with(".bin"); });
         return file_table("megatron_records", from, std::move(listed), {options.detect_changes});
     });

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <bitset>
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -44,7 +47,9 @@ struct file_format {
         case file_kind::binary:
             return "unpack it or save it as UTF-8 text; read tokens with token_records, and a format of your own with "
                    "decoded_records";
-        case file_kind::compressed: return "read it with compressed_line_records if it holds text, or unpack it";
+        case file_kind::compressed:
+            return "read it with compressed_line_records if it holds text, with tar_records if it holds a tar archive, "
+                   "or unpack it";
         case file_kind::tar: return "read it with tar_records";
         case file_kind::zip: return "read a .npz with npz_records, and unpack any other";
         case file_kind::parquet:
@@ -120,6 +125,19 @@ inline constexpr auto known_formats = [] {
     });
 }();
 
+/// A TFRecord file has no signature, but starts with a length and its masked CRC-32C.
+inline bool starts_as_tfrecord(std::string_view head) {
+    if (head.size() < 12) return false;
+    std::uint32_t crc = ~0U;
+    for (char const letter : head.substr(0, 8)) {
+        crc ^= static_cast<unsigned char>(letter);
+        for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ (crc % 2 * 0x82f63b78);
+    }
+    std::uint32_t stored = 0;
+    std::memcpy(&stored, head.data() + 8, sizeof stored);
+    return stored == std::rotr(~crc, 15) + 0xa282ead8;
+}
+
 /// Text may start as any format does, so a short signature counts only in a file that also has control characters.
 inline file_format recognise_format(std::string_view head) {
     constexpr std::size_t long_signature = 8;
@@ -139,6 +157,9 @@ inline file_format recognise_format(std::string_view head) {
         if ((controls.any() || known.signature.size() >= long_signature) &&
             head.substr(std::min(known.offset, head.size())).starts_with(known.signature))
             return known;
+    if (starts_as_tfrecord(head))
+        return {file_kind::unreadable, "a TFRecord file", head.substr(0, 12), 0,
+                "read it with the source in docs/own-reader.md"};
     // Text may use a few control characters as separators, or list them all, but then in UTF-8.
     if (head.substr(0, 8).find('\0') < 8 || (controls.count() >= 6 && is_never_utf8))
         return {file_kind::binary, "binary data or UTF-16"};
@@ -153,6 +174,13 @@ inline std::string why_not(std::string_view expected, std::string_view head) {
     return "is not " + std::string(expected) +
            ", nor of any format with a known signature; leave it out, or read it "
            "with token_records if it holds tokens";
+}
+
+/// What to say before the reason why a file's unpacked content, which starts with `head`, is refused.
+inline std::string_view about_content(std::string_view head) {
+    file_kind const kind = recognise_format(head).kind;
+    bool const is_read_packed = kind == file_kind::tar || kind == file_kind::text;
+    return is_read_packed ? "holds a file that " : "must be unpacked first: it holds a file that ";
 }
 
 /// The `description` of a file that is not text, or nothing.

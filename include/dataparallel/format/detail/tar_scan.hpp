@@ -89,7 +89,7 @@ public:
         }
         unpacker content(window);
         auto first = content.next();
-        require_tar(as_text(first), "holds a file that ");
+        require_tar(as_text(first), about_content(as_text(first)));
         std::uint64_t unpacked = 0;
         byte_stream const counted = [&] {
             auto const some = first.empty() ? content.next() : std::exchange(first, {});

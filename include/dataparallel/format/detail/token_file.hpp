@@ -57,14 +57,16 @@ inline bool is_surely(file_format const& format, file_start const& start, std::u
         std::bitset<256> seen;
         for (std::byte const byte : start.bytes()) seen.set(std::to_integer<std::size_t>(byte));
         auto const is_control = [](unsigned char byte) { return byte < '\t' || (byte > '\r' && byte < ' '); };
-        return token_bytes > 1 && text.size() >= 256 && seen.count() >= 24 && seen[' '] && seen['\n'] &&
-               std::ranges::none_of(text, is_control);
+        bool const is_ascii = (seen >> 128).none();
+        return token_bytes > 1 && text.size() >= (is_ascii ? 16 : 256) && seen.count() >= 8 &&
+               (seen[' '] || seen['\n']) && std::ranges::none_of(text, is_control);
     }
     if (format.kind == file_kind::arrow_stream) { // The size of its schema follows.
         auto const size = text.size() < 8 ? 0 : load_unaligned<std::uint32_t>(&start.bytes()[4]);
         return size != 0 && size % 8 == 0 && size < start.file_bytes();
     }
-    return format.kind != file_kind::idx && (format.signature.size() >= 4 || format.signature == "\x1f\x8b\x08");
+    return format.kind != file_kind::idx &&
+           (format.signature.size() >= 4 || format.kind == file_kind::compressed || format.kind == file_kind::media);
 }
 
 /// `token_bytes` is 0, 1, 2, 4 or 8. Only a file without a header needs it.
