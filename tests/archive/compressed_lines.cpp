@@ -3,6 +3,8 @@
 #include <dataparallel/dataparallel.hpp>
 #include <dataparallel/format/compressed_lines.hpp>
 #include <dataparallel/format/lines.hpp>
+#include <dataparallel/format/tar.hpp>
+#include <dataparallel/load/blended_records.hpp>
 #include <dataparallel/load/loader.hpp>
 
 #include <random>
@@ -111,6 +113,8 @@ TEST_CASE("what is not compressed text is refused with its reader") {
                       says("a tar archive; read it with tar_records"));
     CHECK_THROWS_WITH(unpacked_lines(compressed_by("gzip", "\xff\xfe"s + "a\0"s)), says("UTF-16"));
     CHECK_THROWS_WITH(unpacked_lines(compressed_by("gzip", "a\rb\r")), says("CR alone"));
+    CHECK_THROWS_WITH(unpacked_lines(compressed_by("gzip", "PAR1\x15\x04")),
+                      says("unpacked first") && says("table_records"));
     if (has_tool_of("zstd"))
         CHECK_THROWS_WITH(unpacked_lines(compressed_by("zstd -qc --long=31", "a\n")),
                           says("window over the limit of 128 MiB"));
@@ -167,4 +171,58 @@ TEST_CASE("ranks index compressed lines once, and in lanes unpack each file abou
             if (!batch.is_filler()) seen.insert(batch.data.begin(), batch.data.end());
     CHECK(std::ranges::equal(seen, std::views::iota(0, 960)));
     CHECK(from.stats().reads <= 24 + 3); // Two lanes may share the file in which they meet.
+}
+
+TEST_CASE("a plan that would unpack each file again and again is refused before any read") {
+    using lines = dp::any_record_source<std::string_view>;
+    std::string text;
+    for (int line = 0; line < 200; ++line) text += std::string(static_cast<std::size_t>(1 + line % 30), 'x') + '\n';
+    std::string const packed = compressed_by("gzip", text);
+    memory_storage from;
+    for (int file = 0; file < 40; ++file) from.write(std::to_string(100 + file), packed);
+    dp::compressed_line_records const records(from, from.list(""));
+    std::uint64_t const all = records.bytes({0, records.size()});
+    auto const loaded = [&](auto const& source, dp::plan const& plan, dp::loader_options const& options) {
+        std::uint64_t samples = 0;
+        for (auto const& batch : dp::loader([&](std::uint64_t) { return plan; }, source, [](auto const&) { return 0; },
+                                            dp::collect, options))
+            samples += batch.data.size();
+        return samples;
+    };
+    auto const batches = dp::batch({.size = 4});
+    auto const whole = dp::indices(records.size());
+    auto const files = whole | dp::block_shuffle({.buffer_blocks = 2, .block_sizes = dp::unit_sizes(records)});
+    dp::plan const shuffled = whole | dp::shuffle({}) | batches;
+    dp::loader_options const small{.workers = 0, .max_bytes_ahead = all / 4};
+
+    from.reset_stats();
+    for (dp::plan const& plan : {shuffled, whole | dp::block_shuffle({.block_size = 4, .buffer_blocks = 2}) | batches,
+                                 files | dp::pack(records.lengths(), {.max_tokens = 64})})
+        CHECK_THROWS_WITH(loaded(lines(records), plan, small),
+                          says("of '1") && says("unit_sizes") && says("make_token_store"));
+    auto const mixed = dp::blend({{whole | dp::shuffle({}), 1}, {whole | dp::shuffle({}), 1}}, {.size = 8000});
+    CHECK_THROWS_WITH(loaded(dp::blended_records<lines>(mixed, {records, records}), mixed | batches, small),
+                      says("of '1") && says("unit_sizes") && says("make_token_store"));
+    CHECK(from.stats().reads == 0);
+
+    CHECK(loaded(lines(records), files | dp::pack(records.lengths(), {.max_tokens = 64, .window = 200}), small) ==
+          8000);
+    CHECK(loaded(lines(records), shuffled, {.max_bytes_ahead = all}) == 8000);
+    CHECK(loaded(lines(records), shuffled, {.max_bytes_ahead = all / 4, .max_unit_reads = dp::no_limit}) == 8000);
+    // Ranks that share a lane use little of each file, and many passes read each often.
+    CHECK(loaded(lines(records), files | dp::batch({.size = 4, .batches_per_step = 20}),
+                 {.ranks = 20, .max_bytes_ahead = all / 4}) == 400);
+    auto const passes = dp::blend(
+        {{whole | dp::block_shuffle({.buffer_blocks = 2, .lanes = 2, .block_sizes = dp::unit_sizes(records)}), 1}},
+        {.size = 80'000, .exhausted = dp::exhausted::repeat});
+    CHECK(loaded(dp::blended_records<lines>(passes, {records}), passes | dp::batch({.size = 4, .batches_per_step = 2}),
+                 small) == 80'000);
+
+    tool_folder const shards;
+    shards.run("for k in $(seq 100); do echo $k >$k.txt; done; tar cf a.tar *.txt; for k in $(seq 30); do gzip <a.tar "
+               ">$k.tgz; done; rm *.txt");
+    dp::tar_records const samples(shards.storage(), dp::list_files(shards.storage()));
+    CHECK_THROWS_WITH(
+        loaded(samples, dp::indices(samples.size()) | dp::shuffle({}) | batches, {.max_bytes_ahead = 500'000}),
+        says(".tgz") && says("max_unit_reads"));
 }

@@ -2,7 +2,7 @@
 
 // Needs the CMake component `archive`.
 
-#include <dataparallel/format/detail/computed_lengths.hpp>
+#include <dataparallel/format/detail/computed_view.hpp>
 #include <dataparallel/format/detail/line_scan.hpp>
 #include <dataparallel/format/detail/unpacker.hpp>
 #include <dataparallel/records/file_block.hpp>
@@ -53,7 +53,7 @@ public:
 
     /// The bytes of each record, as a random-access view of the index that keeps it alive.
     auto lengths() const {
-        return detail::computed_lengths(*this, [](indexed_files const& source, std::size_t file, std::uint64_t line) {
+        return detail::view_by_file(*this, [](indexed_files const& source, std::size_t file, std::uint64_t line) {
             return source.index_of(file, 1 + line, 1)[0];
         });
     }
@@ -82,6 +82,9 @@ public:
         });
         return block;
     }
+
+    /// For the library's own use.
+    std::vector<record_run> costly_units() const { return {{0, size()}}; }
 
 private:
     using sums = std::shared_ptr<std::vector<std::uint64_t> const>;
@@ -118,7 +121,8 @@ private:
             ++found.records;
         };
         auto text = detail::as_text(content.next());
-        if (auto const reason = detail::why_not_text(text); !reason.empty()) lines.refuse("holds a file that ", reason);
+        if (auto const reason = detail::why_not_text(text); !reason.empty())
+            lines.refuse(detail::about_content(text), reason);
         for (bool is_last = false; !is_last; text = detail::as_text(content.next())) {
             is_last = text.empty();
             is_last ? lines.finish(take) : lines.add(text, take);

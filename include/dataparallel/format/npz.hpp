@@ -3,7 +3,7 @@
 // Needs the CMake component `archive`.
 
 #include <dataparallel/core/array_view.hpp>
-#include <dataparallel/format/detail/computed_lengths.hpp>
+#include <dataparallel/format/detail/computed_view.hpp>
 #include <dataparallel/format/detail/npz_reader.hpp>
 #include <dataparallel/records/file_block.hpp>
 #include <dataparallel/records/indexed_files.hpp>
@@ -111,7 +111,7 @@ public:
             detail::fail<data_error>("npz_records: '", source.files()[file].name, "' has no array '", name,
                                      "' among those that are read; choose another for the lengths");
         };
-        return detail::computed_lengths(*this, length_of);
+        return detail::view_by_file(*this, length_of);
     }
 
     /// The memory that the run's arrays take when they are unpacked.

@@ -3,6 +3,7 @@
 // Needs the CMake component `table`.
 
 #include <dataparallel/format/detail/arrow_table.hpp>
+#include <dataparallel/format/detail/computed_view.hpp>
 #include <dataparallel/format/detail/table_files.hpp>
 #include <dataparallel/format/table_options.hpp>
 #include <dataparallel/format/table_row.hpp>
@@ -12,7 +13,6 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <numeric>
 #include <ranges>
@@ -50,20 +50,22 @@ public:
     /// The number of items in each row of a list column, for a planner. It is a random-access view of the index, which
     /// it keeps alive.
     auto lengths(std::string_view column) const {
-        return std::views::iota(std::int64_t{0}, static_cast<std::int64_t>(size())) |
-               std::views::transform(length_of(*this, list_column(column)));
+        auto const length_of = [places = places_of_lengths(list_column(column))](indexed_files const& table,
+                                                                                 std::size_t file, std::uint64_t row) {
+            if (places[file] == 0) return std::uint32_t{0};
+            return static_cast<std::uint32_t>(table.index_of(file, places[file] + row / 2, 1)[0] >> (row % 2 * 32));
+        };
+        return detail::view_by_file<indexed_files>(*this, length_of);
     }
 
     /// For `train_on`: each row's `token_span`s, by the option `labels` or `loss_mask`. It is a view, like `lengths`.
     auto trained_spans() const {
         if (units_->options.labels.empty() && units_->options.loss_mask.empty())
             detail::fail<config_error>("table_records: trained_spans needs the option labels or loss_mask");
-        auto const spans_of = [table = *this](std::int64_t record) {
-            std::size_t const file = table.file_of(static_cast<index>(record));
-            return table.index_for(file).spans(static_cast<index>(record) - table.records_of(file).first) |
+        return detail::view_by_file(*this, [](auto const& table, std::size_t file, std::uint64_t row) {
+            return table.index_for(file).spans(row) |
                    std::views::transform([](std::uint64_t both) { return token_span{both & 0xFFFFFFFF, both >> 32}; });
-        };
-        return std::views::iota(std::int64_t{0}, static_cast<std::int64_t>(size())) | std::views::transform(spans_of);
+        });
     }
 
     /// One column of lists of integers as a source of its own, which `feed` takes as it is. It reads no other column.
@@ -103,6 +105,9 @@ public:
         return block;
     }
 
+    /// For the library's own use.
+    std::vector<record_run> costly_units() const { return {{0, size()}}; }
+
 private:
     template <std::integral Token>
     friend class table_tokens;
@@ -117,29 +122,6 @@ private:
     struct column_choice {
         std::vector<std::size_t> columns;           // Places in the option.
         std::vector<std::uint64_t> bytes_before{0}; // For each unit.
-    };
-
-    class length_of {
-    public:
-        length_of(table_records const& table, std::size_t column) : table_(table) {
-            std::vector<std::uint64_t> places(table.files().size());
-            for (std::size_t file = 0; file < places.size(); ++file)
-                if (auto const known = table.index_for(file); known.column(column).type.is_list != 0)
-                    places[file] = known.lengths_at(column);
-            places_ = std::make_shared<std::vector<std::uint64_t> const>(std::move(places));
-        }
-
-        std::uint32_t operator()(std::int64_t record) const {
-            std::size_t const file = table_.file_of(static_cast<index>(record));
-            std::uint64_t const row = static_cast<index>(record) - table_.records_of(file).first;
-            std::uint64_t const place = (*places_)[file];
-            if (place == 0) return 0;
-            return static_cast<std::uint32_t>(table_.index_of(file, place + row / 2, 1)[0] >> (row % 2 * 32));
-        }
-
-    private:
-        indexed_files table_;
-        std::shared_ptr<std::vector<std::uint64_t> const> places_; // 0 for a file in which the column is all null.
     };
 
     static file_table checked_table(any_storage from, std::vector<file_info> listed,
@@ -178,6 +160,15 @@ private:
 
     record_run run_of_unit(std::size_t number) const {
         return {units_->starts[number], units_->starts[number + 1] - units_->starts[number]};
+    }
+
+    /// In each file's index; 0 for a file in which the column is all null.
+    std::vector<std::uint64_t> places_of_lengths(std::size_t column) const {
+        std::vector<std::uint64_t> places(files().size());
+        for (std::size_t file = 0; file < places.size(); ++file)
+            if (auto const known = index_for(file); known.column(column).type.is_list != 0)
+                places[file] = known.lengths_at(column);
+        return places;
     }
 
     void prepare(table_records_options const& options) {
@@ -233,7 +224,7 @@ private:
         auto const place = static_cast<std::size_t>(std::ranges::find(names, name) - names.begin());
         if (place == names.size())
             detail::fail<config_error>("table_records: the column '", name, "' is not among the chosen ones, ",
-                                       detail::quoted_names(names, std::identity()), "; add it to columns");
+                                       detail::names_text(names), "; add it to columns");
         if (auto const type = units_->types[place]; type.is_list == 0 && !type.is_unknown())
             detail::fail<config_error>("table_records: the column '", name, "' holds ", type.description(),
                                        ", not lists; choose a column of tokens");
@@ -256,6 +247,7 @@ class table_tokens : private table_records {
 
 public:
     using table_records::bytes;
+    using table_records::costly_units;
     using table_records::files;
     using table_records::identity;
     using table_records::origin;

@@ -58,7 +58,7 @@ private:
         for (auto const& column : unit_->columns)
             if (column.name == name) return column;
         detail::fail<config_error>("table_records: the column '", name, "' is not among the chosen ones, ",
-                                   detail::quoted_names(unit_->columns, [](auto const& one) { return one.name; }),
+                                   detail::names_text(unit_->columns, [](auto const& one) { return one.name; }),
                                    "; add it to columns");
     }
 

@@ -2,7 +2,7 @@
 
 // Needs the CMake component `archive`.
 
-#include <dataparallel/format/detail/computed_lengths.hpp>
+#include <dataparallel/format/detail/computed_view.hpp>
 #include <dataparallel/format/detail/tar_block.hpp>
 #include <dataparallel/format/detail/tar_scan.hpp>
 #include <dataparallel/format/tar_sample.hpp>
@@ -52,10 +52,9 @@ public:
     /// The bytes of one member in each sample, or of all that are read if `member` is empty. It is a random-access
     /// view of the index that keeps it alive, and throws `data_error` for a sample without the member.
     auto lengths(std::string_view member = {}) const {
-        return detail::computed_lengths(*this,
-                                        [name = std::string(member)](auto const& source, auto file, auto sample) {
-                                            return source.length_of(file, sample, name);
-                                        });
+        return detail::view_by_file(*this, [name = std::string(member)](auto const& source, auto file, auto sample) {
+            return source.length_of(file, sample, name);
+        });
     }
 
     /// The record alone, or its whole shard if that is compressed.
@@ -92,6 +91,18 @@ public:
             detail::find_tar_ranges(*this, piece, ranges); // Of a sample in several stretches, the longest.
             return ranges.empty() ? byte_range{} : std::ranges::max(ranges, {}, &byte_range::size);
         });
+    }
+
+    /// For the library's own use.
+    std::vector<record_run> costly_units() const {
+        std::vector<record_run> compressed;
+        for (std::size_t file = 0; file < files().size(); ++file) {
+            if (!is_compressed(file)) continue;
+            if (compressed.empty() || compressed.back().end() != records_of(file).first)
+                compressed.push_back({records_of(file).first, 0});
+            compressed.back().size += records_of(file).size;
+        }
+        return compressed;
     }
 
 private:

@@ -77,6 +77,9 @@ struct loader_options {
     /// Called on the calling thread every 50 ms while it waits for the workers. What it throws ends the loader as a
     /// timeout does, so a signal can stop the wait.
     std::function<void()> on_wait{};
+    /// For tables and compressed files that do not fit `max_bytes_ahead`: a plan is refused if this rank would decode a
+    /// unit more often than this in the first epoch, for a small part of it each time. `no_limit` allows any plan.
+    count max_unit_reads = 8;
 };
 
 struct loader_stats {

@@ -70,6 +70,7 @@ public:
     std::uint64_t part_bytes(piece part) const { return self_->part_bytes(part); }
     bool reads_are_views() const { return self_->reads_are_views(); }
     std::vector<record_run> single_reads() const { return self_->single_reads(); }
+    std::vector<record_run> costly_units() const { return self_->costly_units(); }
     bool advise(std::span<piece const> parts) const { return self_->advise(parts); }
 
 private:
@@ -85,6 +86,7 @@ private:
         virtual std::uint64_t part_bytes(piece part) const = 0;
         virtual bool reads_are_views() const = 0;
         virtual std::vector<record_run> single_reads() const = 0;
+        virtual std::vector<record_run> costly_units() const = 0;
         virtual bool advise(std::span<piece const> parts) const = 0;
     };
 
@@ -117,6 +119,7 @@ private:
         std::uint64_t part_bytes(piece part) const override { return detail::bytes_for_part(held, part); }
         bool reads_are_views() const override { return detail::gives_views(held); }
         std::vector<record_run> single_reads() const override { return detail::read_singly(held); }
+        std::vector<record_run> costly_units() const override { return detail::costly_units_of(held); }
         bool advise(std::span<piece const> parts) const override { return detail::give_advice(held, parts); }
 
         Source held;

@@ -62,7 +62,7 @@ inline int take_field(arrow::FieldVector const& fields, std::string_view name, s
     auto const parent = name.substr(0, name.size() - rest.size());
     if (!best)
         fail<table_fault>("it has no column '", name, "'; it has ",
-                          quoted_names(fields, [&](auto const& field) { return message(parent, field->name()); }));
+                          names_text(fields, [&](auto const& field) { return message(parent, field->name()); }));
     if (is_repeated) fail<table_fault>("it has two columns named '", name, "'; rename one");
     rest.remove_prefix(std::min(fields[*best]->name().size() + 1, rest.size()));
     return static_cast<int>(*best);
@@ -80,7 +80,7 @@ inline column_path find_column(arrow::FieldVector const& fields, std::string_vie
         } else if (rest.empty()) {
             auto const dotted = [&](auto const& field) { return message(name, '.', field->name()); };
             fail<table_fault>("the column '", name, "' holds structs; choose among their members, ",
-                              quoted_names(type->fields(), dotted));
+                              names_text(type->fields(), dotted));
         } else {
             path.steps.push_back(take_field(type->fields(), name, rest));
         }

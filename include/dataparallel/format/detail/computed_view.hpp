@@ -3,6 +3,7 @@
 #include <dataparallel/core/count.hpp>
 #include <dataparallel/core/detail/view.hpp>
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -27,5 +28,14 @@ private:
     std::uint64_t size_;
     std::shared_ptr<ValueOf const> value_of_;
 };
+
+/// The view of `value_of(source, file, place in the file)` for each record. It keeps a copy of the source.
+template <class Source, class ValueOf>
+auto view_by_file(Source const& source, ValueOf value_of) {
+    return computed_view(source.size(), [source, value_of = std::move(value_of)](index record) {
+        std::size_t const file = source.file_of(record);
+        return value_of(source, file, record - source.records_of(file).first);
+    });
+}
 
 } // namespace dataparallel::detail

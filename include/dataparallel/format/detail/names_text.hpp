@@ -8,12 +8,12 @@
 
 namespace dataparallel::detail {
 
-/// Such as "'jpg', 'cls'", and at most 16 of them.
+/// Such as "'jpg', 'cls'", cut after about 1,000 letters.
 template <class Items, class NameOf = std::identity>
 std::string names_text(Items const& items, NameOf name_of = {}) {
     std::string text;
-    for (int shown = 0; auto const& item : items) {
-        if (++shown > 16) return text + ", ...";
+    for (auto const& item : items) {
+        if (text.size() > 1000) return text + ", ...";
         text += message(text.empty() ? "'" : ", '", std::invoke(name_of, item), "'");
     }
     return text.empty() ? "none" : text;

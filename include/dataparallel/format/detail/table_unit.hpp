@@ -4,6 +4,7 @@
 
 #include <dataparallel/core/element_type.hpp>
 #include <dataparallel/core/error.hpp>
+#include <dataparallel/format/detail/names_text.hpp>
 #include <dataparallel/records/record_source.hpp>
 
 #include <atomic>
@@ -116,16 +117,5 @@ struct decoded_unit {
     std::shared_ptr<void const> memory;
     std::vector<decoded_column> columns;
 };
-
-/// As in "'a', 'b'". Long lists are cut.
-template <class Range, class NameOf>
-std::string quoted_names(Range const& all, NameOf name_of) {
-    std::string text;
-    for (auto const& one : all) {
-        if (text.size() > 1000) return text + " and more";
-        text += message(text.empty() ? "'" : ", '", name_of(one), "'");
-    }
-    return text.empty() ? "none" : text;
-}
 
 } // namespace dataparallel::detail

@@ -89,13 +89,8 @@ public:
         return std::ranges::all_of(sources_, [](Source const* source) { return gives_views(*source); });
     }
 
-    std::vector<record_run> single_reads() const {
-        std::vector<record_run> all;
-        for (std::size_t which = 0; which < sources_.size(); ++which)
-            for (record_run const run : read_singly(*sources_[which]))
-                all.push_back({firsts_[which] + run.first, run.size});
-        return all;
-    }
+    std::vector<record_run> single_reads() const { return join_runs(read_singly<Source>); }
+    std::vector<record_run> costly_units() const { return join_runs(costly_units_of<Source>); }
 
     bool advise(std::span<piece const> parts) const {
         auto requests = requests_for(parts);
@@ -114,6 +109,14 @@ private:
         std::size_t records;
         Item item;
     };
+
+    std::vector<record_run> join_runs(std::vector<record_run> (&runs_of)(Source const&)) const {
+        std::vector<record_run> all;
+        for (std::size_t which = 0; which < sources_.size(); ++which)
+            for (record_run const run : runs_of(*sources_[which]))
+                all.push_back({firsts_[which] + run.first, run.size});
+        return all;
+    }
 
     std::size_t source_of(index record) const {
         if (record >= size()) fail<data_error>("blended_records: there is no record ", record, " among ", size());

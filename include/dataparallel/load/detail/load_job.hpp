@@ -88,6 +88,7 @@ public:
     virtual bool has_parts() const = 0;
     virtual bool has_views() const = 0;
     virtual std::vector<record_run> single_reads() const = 0;
+    virtual std::vector<record_run> costly_units() const = 0;
     virtual bool advise(std::span<piece const> parts) const = 0;
     virtual void read(record_read& wanted) const = 0;
 

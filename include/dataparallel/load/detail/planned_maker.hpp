@@ -4,6 +4,7 @@
 #include <dataparallel/load/detail/own_runs.hpp>
 #include <dataparallel/load/detail/read_pace.hpp>
 #include <dataparallel/load/detail/read_planner.hpp>
+#include <dataparallel/load/detail/unit_read_limit.hpp>
 #include <dataparallel/plan/checkpoint.hpp>
 
 #include <algorithm>
@@ -29,6 +30,7 @@ public:
         : plan_of_(std::move(plan_of)), options_(&options) {
         check_shard({options.rank, options.ranks}, "loader");
         require_positive(options.epochs, "loader: epochs");
+        require_positive(options.max_unit_reads, "loader: max_unit_reads");
         if (!plan_of_) fail<config_error>("loader: the function from epoch to plan is empty");
     }
 
@@ -47,6 +49,7 @@ public:
         begin_call(log, user_call::kind::planning, saved ? saved->step : 0);
         first_ =
             open(epoch, saved ? whole | resume(*saved, {options_->data_identity, options_->future_may_differ}) : whole);
+        check_unit_reads(first_, stored(), *options_, log);
     }
 
     /// Under `plan_on_caller`, `next` gives null at the end of each epoch, and then this plans the following one.

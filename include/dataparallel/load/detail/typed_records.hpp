@@ -31,6 +31,7 @@ public:
     bool has_parts() const override { return reads_parts<stored>; }
     bool has_views() const override { return has_views_; }
     std::vector<record_run> single_reads() const override { return read_singly(*stored_); }
+    std::vector<record_run> costly_units() const override { return costly_units_of(*stored_); }
     bool advise(std::span<piece const> parts) const override { return give_advice(*stored_, parts); }
 
     void read(record_read& wanted) const override {

@@ -9,6 +9,7 @@
 // - `reads_are_views()` says that reading copies nothing and does not wait, as from mapped files.
 // - `advise(parts)` starts to fetch them into the system's cache without waiting, and returns whether it can.
 // - `single_reads()` lists the records of which a run costs what they cost alone, so that none is read ahead.
+// - `costly_units()` lists the records to whose units the loader's `max_unit_reads` applies.
 //
 // Both blocks give the same type of record as that of `read`, and fail as it does.
 // A class that hides its base's `read` with its own is not read through the base's other members.
@@ -68,6 +69,15 @@ std::vector<record_run> read_singly(Source const& source) {
     if (gives_views(source)) return {{0, source.size()}};
     if constexpr (requires { source.single_reads(); })
         return source.single_reads();
+    else
+        return {};
+}
+
+/// Ascending and apart.
+template <record_source Source>
+std::vector<record_run> costly_units_of(Source const& source) {
+    if constexpr (requires { source.costly_units(); })
+        return source.costly_units();
     else
         return {};
 }
