@@ -7,7 +7,7 @@ if(DATAPARALLEL_TEST_ALL)
   add_test(NAME table_files COMMAND "${DATAPARALLEL_PYTHON}" "${CMAKE_CURRENT_SOURCE_DIR}/write_files.py" "${files}" ${samples})
   set_tests_properties(table_files PROPERTIES FIXTURES_SETUP table_files ENVIRONMENT "HF_HOME=${files}/home")
 
-  dataparallel_test_program(table SOURCES columns.cpp files.cpp training.cpp COMPONENTS loader)
+  dataparallel_test_program(table SOURCES columns.cpp files.cpp training.cpp released_indexes.cpp COMPONENTS loader)
   dataparallel_link_arrow(test_table table)
   add_test(NAME table COMMAND test_table)
   set_tests_properties(table PROPERTIES FIXTURES_REQUIRED table_files ENVIRONMENT "DATAPARALLEL_TABLE_FILES=${files}")
