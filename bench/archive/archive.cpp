@@ -228,7 +228,7 @@ void bytes_read(benchmark::State& state) {
 }
 BENCHMARK(bytes_read)->Arg(8)->Arg(64)->ArgName("ranks")->Iterations(1)->Unit(benchmark::kMillisecond);
 
-/// The peak of resident memory in opening a cached index and loading: one epoch, ten, and one of ten times the files.
+/// The peak of private memory in opening a cached index and loading: one epoch, ten, and one of ten times the files.
 template <class Source>
 void measure_memory(benchmark::State& state, archive_files const& files, std::size_t fewer) {
     scratch_folder const cache;
@@ -241,11 +241,11 @@ void measure_memory(benchmark::State& state, archive_files const& files, std::si
             };
             open();
             dp::loader_options const options{.epochs = epochs};
-            double const peak = peak_bytes_during([&] {
+            double const peak = private_mebibytes_during([&] {
                 Source const source = open();
                 load_archives(epoch_of(source), source, options);
             });
-            state.counters["MiB_at_" + std::to_string(times) + "x_in_" + std::to_string(epochs)] = peak / (1 << 20);
+            state.counters["MiB_at_" + std::to_string(times) + "x_in_" + std::to_string(epochs)] = peak;
         }
 }
 

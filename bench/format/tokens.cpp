@@ -10,14 +10,11 @@
 #include <dataparallel/format/tokens.hpp>
 #include <dataparallel/load/feed.hpp>
 
-#include <atomic>
 #include <cstdio>
-#include <thread>
 
 namespace {
 
 constexpr std::int32_t end_token = 50256;
-constexpr double mebibyte = 1 << 20;
 
 /// A conversation of 1 to 8 exchanges. Each turn has up to `longest_turn` tokens, and the answers carry the loss.
 dp::tokenised_sample conversation(dp::index number, std::uint64_t longest_turn) {
@@ -31,12 +28,12 @@ dp::tokenised_sample conversation(dp::index number, std::uint64_t longest_turn) 
     return sample;
 }
 
-dp::token_store<std::uint16_t> store_of(std::uint64_t samples, std::uint64_t longest_turn,
-                                        scratch_folder const& cache) {
+dp::token_store<std::uint16_t> store_of(std::uint64_t samples, std::uint64_t longest_turn, scratch_folder const& cache,
+                                        dp::token_store_options const& options = {}) {
     dp::computed_records const numbers(samples, std::identity(), {.record_bytes = 18 * longest_turn});
     auto const parse = [=](dp::index number) { return conversation(number, longest_turn); };
     return dp::make_token_store<std::uint16_t>(dp::single_communicator(), numbers, parse,
-                                               {.directory = cache.path(), .key = "conversations"});
+                                               {.directory = cache.path(), .key = "conversations"}, options);
 }
 
 /// Plans an epoch and takes all its batches.
@@ -53,23 +50,6 @@ void train(dp::token_store<std::uint16_t> const& store, bool with_spans, std::ui
     if (samples != store.size()) throw std::runtime_error("the epoch lost samples");
 }
 
-/// The most private memory that `work` adds, looked at every millisecond. It leaves out mapped files.
-template <class Work>
-double private_mebibytes_during(Work work) {
-    ::malloc_trim(0);
-    double const before = status_bytes("RssAnon:");
-    double most = before;
-    std::atomic<bool> is_done = false;
-    std::thread watch([&] {
-        for (; !is_done; std::this_thread::sleep_for(std::chrono::milliseconds(1)))
-            most = std::max(most, status_bytes("RssAnon:"));
-    });
-    work();
-    is_done = true;
-    watch.join();
-    return (most - before) / mebibyte;
-}
-
 void print_speed(std::uint64_t samples, std::uint64_t longest_turn) {
     scratch_folder const cache;
     auto const store = store_of(samples, longest_turn, cache);
@@ -84,11 +64,12 @@ void print_speed(std::uint64_t samples, std::uint64_t longest_turn) {
     }
 }
 
-void print_memory(std::uint64_t samples) {
+void print_memory(std::uint64_t samples, dp::token_store_options const& options = {}) {
     scratch_folder const cache;
-    double const making = private_mebibytes_during([&] { store_of(samples, 32, cache); });
-    double const training = private_mebibytes_during([&] { train(store_of(samples, 32, cache), true, 2); });
-    std::printf("| %lu | %.1f | %.1f |\n", samples, making, training);
+    auto const open = [&] { return store_of(samples, 32, cache, options); };
+    double const making = private_mebibytes_during(open);
+    double const training = private_mebibytes_during([&] { train(open(), true, 2); });
+    std::printf("| %lu | %zu | %.1f | %.1f |\n", samples, open().files().size(), making, training);
 }
 
 /// A store's `.bin` files serve as files without a header.
@@ -115,8 +96,9 @@ int main(int argc, char** argv) try {
     std::string_view const only = argc > 1 ? argv[1] : "";
     std::setvbuf(stdout, nullptr, _IOLBF, 0);
     if (only != "speed") {
-        std::puts("| samples | making the store, MiB | opening it and an epoch, MiB |");
+        std::puts("| samples | parts | making the store, MiB | opening it and an epoch, MiB |");
         print_memory(500'000);
+        print_memory(500'000, {.part_bytes = dp::token_store_options().part_bytes / 10});
         print_memory(5'000'000);
     }
     if (only != "memory") {

@@ -2,9 +2,13 @@
 
 #include <malloc.h>
 
+#include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <fstream>
 #include <stdexcept>
 #include <string>
+#include <thread>
 
 /// A line of the kernel's status of this process, such as "VmRSS:", in bytes.
 inline double status_bytes(std::string const& label) {
@@ -25,4 +29,21 @@ double peak_bytes_during(Work&& work) {
     double const before = status_bytes("VmRSS:");
     work();
     return status_bytes("VmHWM:") - before;
+}
+
+/// The most private memory that `work` adds, looked at every millisecond. It leaves out mapped files.
+template <class Work>
+double private_mebibytes_during(Work work) {
+    ::malloc_trim(0);
+    double const before = status_bytes("RssAnon:");
+    double most = before;
+    std::atomic<bool> is_done = false;
+    std::thread watch([&] {
+        for (; !is_done; std::this_thread::sleep_for(std::chrono::milliseconds(1)))
+            most = std::max(most, status_bytes("RssAnon:"));
+    });
+    work();
+    is_done = true;
+    watch.join();
+    return (most - before) / (1 << 20);
 }
