@@ -122,7 +122,7 @@ void first_decoded_batch(benchmark::State& state) {
                    dp::batch({.size = 2, .batches_per_step = nodes});
         };
         dp::loader batches(plan_of, samples, [](auto sample) { return sample.size(); }, dp::collect,
-                           {.rank = comm.rank(), .ranks = nodes, .read_threads = state.range(0)});
+                           {.rank = comm.rank(), .ranks = nodes});
         batches.next();
         dp::barrier(comm);
         if (comm.rank() == 0) first = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -135,6 +135,6 @@ void first_decoded_batch(benchmark::State& state) {
 BENCHMARK(one_large_file)->ArgName("first_reader")->Arg(0)->Arg(1)->Apply(once);
 BENCHMARK(fixed_shards)->ArgName("KiB")->Arg(32 << 10)->Arg(2 << 10)->Arg(128)->Apply(once);
 BENCHMARK(decoding_by_nodes)->Apply(once);
-BENCHMARK(first_decoded_batch)->ArgName("read_threads")->Arg(8)->Arg(64)->Apply(once);
+BENCHMARK(first_decoded_batch)->Apply(once);
 
 } // namespace

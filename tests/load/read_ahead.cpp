@@ -193,7 +193,7 @@ TEST_CASE("slow reads are kept under way, as many as read_threads allows") {
     auto const wait_for_all = [&, wanted = expected](dp::record_run) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
         std::unique_lock lock(mutex);
-        if (++begun == 1) return; // It shows that reads are slow.
+        if (++begun <= 100) return; // These show that reads are slow, and earn the readers.
         most = std::max(most, ++under_way);
         changed.notify_all();
         if (!changed.wait_for(lock, std::chrono::seconds(20), [&] { return most >= wanted; })) most = 1000;
@@ -205,6 +205,21 @@ TEST_CASE("slow reads are kept under way, as many as read_threads allows") {
         for (auto const& batch : loader | std::views::take(100)) REQUIRE(std::ranges::equal(batch.data, batch.batch));
     }
     CHECK(most == expected);
+}
+
+TEST_CASE("a source that has answered few reads is not flooded") {
+    std::atomic<int> begun = 0;
+    std::atomic<bool> is_open = false;
+    auto const answer_first = [&](dp::record_run) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        if (++begun != 1) is_open.wait(false);
+    };
+    auto loader = load_numbers(always(dp::indices(100'000'000) | dp::shuffle() | dp::batch({.size = 2})),
+                               {.records = 100'000'000, .on_read = answer_first}, {});
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    CHECK(begun <= 1 + 2 + 4); // The answered one, and one for each worker and each first reader.
+    is_open = true;
+    is_open.notify_all();
 }
 
 TEST_CASE("computed records are made when their batch is due") {

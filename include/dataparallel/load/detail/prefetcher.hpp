@@ -257,10 +257,14 @@ private:
         if (job.reads_are_slow) add_readers();
     }
 
+    /// Beyond what the next job needs, each finished read earns one more reader. So their number doubles with each
+    /// round trip to a store, but a source that serves reads in turn is not flooded before the first batch is there.
     /// A system that refuses a thread leaves the loader with those that it has.
     void add_readers() {
-        if (!readers_ || stopping_) return;
-        while (may_add_readers_ && reader_count_ < std::min<std::uint64_t>(unfinished_reads_, options_.read_threads)) {
+        if (!readers_ || stopping_ || queue_.empty()) return;
+        std::uint64_t const earned = queue_.front().reads_started + stats_.reads;
+        while (may_add_readers_ &&
+               reader_count_ < std::min({unfinished_reads_, earned, options_.read_threads.value()})) {
             may_add_readers_ = readers_->try_add_thread();
             if (may_add_readers_) ++reader_count_;
         }
