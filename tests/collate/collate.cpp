@@ -177,3 +177,10 @@ TEST_CASE("a sample that is longer than planned is not cut unless the plan cuts"
     dp::token_batch<> out;
     CHECK_THROWS_WITH(dp::collate(plan[0][0], with_end_token, out), says("has 4 tokens but the plan expects 3;"));
 }
+
+TEST_CASE("collate_tokens keeps its options in either spelling") {
+    // Within a template, clang 19 drops designated initialisers that reach an aggregate's member through parentheses.
+    auto const in_template = [](auto) { return dp::collate_tokens<>({.drop_last_token = true}); };
+    CHECK(in_template(0).options.drop_last_token);
+    CHECK(dp::collate_tokens<>{{.drop_last_token = true}}.options.drop_last_token);
+}

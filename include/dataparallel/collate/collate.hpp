@@ -154,6 +154,16 @@ auto collate_range(batch_view const* batch, std::span<bad_record const> left_out
     return collate_entries<std::ranges::contiguous_range<Sequences>>(entries, sequence, into, options);
 }
 
+/// Stands in for `collate` where the samples are not tokens.
+template <class Samples, class Into>
+auto refuse_samples() {
+    constexpr bool are_tokens = token_ranges<Samples>;
+    static_assert(are_tokens,
+                  "dataparallel: collate takes a vector or a span of samples, or a function from an index to a sample, "
+                  "and a sample must be a contiguous range of integer tokens");
+    return token_view<destination_integer_t<Into>>();
+}
+
 /// In columns.hpp.
 template <class Int, class... Rules>
 struct column_collation;
@@ -187,9 +197,33 @@ auto collate(Sequences&& sequences, Into&& into, collate_options const& options 
     return detail::collate_range(nullptr, {}, sequences, into, options);
 }
 
+/// For the library's own use: says at compile time what is wrong with the samples.
+template <class Samples, detail::token_destination Into>
+    requires(!detail::token_ranges<Samples> && !detail::token_lookup<Samples>)
+auto collate(batch_view const& /*batch*/, Samples&& /*samples*/, Into&& /*into*/, collate_options const& = {}) {
+    return detail::refuse_samples<Samples, Into>();
+}
+
+/// For the library's own use.
+template <class Samples, detail::token_destination Into>
+    requires(!detail::token_ranges<Samples>)
+auto collate(load_context const& /*context*/, Samples&& /*samples*/, Into&& /*into*/, collate_options const& = {}) {
+    return detail::refuse_samples<Samples, Into>();
+}
+
+/// For the library's own use.
+template <class Samples, detail::token_destination Into>
+    requires(!detail::token_ranges<Samples>)
+auto collate(Samples&& /*samples*/, Into&& /*into*/, collate_options const& = {}) {
+    return detail::refuse_samples<Samples, Into>();
+}
+
 /// A collation for a loader or a feed: `collate` into a new `token_batch` in the loader's memory.
 template <detail::tensor_integer Int = std::int64_t>
 struct collate_tokens {
+    collate_tokens() = default;
+    explicit collate_tokens(collate_options const& given) : options(given) {}
+
     collate_options options{};
 
     template <detail::token_ranges Sequences>
@@ -206,5 +240,8 @@ struct collate_tokens {
         return detail::column_collation<Int, Columns...>{options, {std::move(columns)...}};
     }
 };
+
+template <class Int>
+inline constexpr bool detail::collates_tokens<collate_tokens<Int>> = true;
 
 } // namespace dataparallel

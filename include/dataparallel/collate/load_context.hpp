@@ -59,4 +59,11 @@ inline constexpr auto collect = []<class Sample>(std::span<Sample> samples, load
                                     context.memory);
 };
 
+namespace detail {
+
+/// Whether a collation is `collate_tokens`, which has a message of its own for samples that it cannot take.
+template <class Collate>
+inline constexpr bool collates_tokens = false;
+
+} // namespace detail
 } // namespace dataparallel

@@ -86,6 +86,15 @@ template <communicator C, std::ranges::input_range Parts>
     }
 }
 
+/// For the library's own use: says at compile time that the parts are not `sendable`.
+template <communicator C, std::ranges::input_range Parts>
+    requires(!sendable<std::ranges::range_value_t<Parts>>)
+auto all_to_all(C&& /*comm*/, Parts&& /*parts*/) {
+    using part = detail::received_t<std::ranges::range_value_t<Parts>>;
+    detail::require_travels<part>();
+    return std::vector<part>();
+}
+
 /// The same for numbers, into the caller's memory: `to[r]` goes to rank `r`, and `from[r]` is filled with what that
 /// rank sends. Both hold a span or a container for each rank, and do not overlap. Unless every `from[r]` is exactly as
 /// long as what is sent, all ranks throw `comm_error`.

@@ -80,4 +80,26 @@ template <communicator C, sendable T>
     return detail::gather_objects(detail::channel_of(comm), collective::gather, value, root);
 }
 
+/// For the library's own use: like the next two, it says at compile time that a type is not `sendable`.
+template <communicator C, class T>
+    requires(!sendable<T>)
+auto broadcast(C&& /*comm*/, T&& /*value*/, int /*root*/ = 0) {
+    detail::require_travels<detail::received_t<T>>();
+}
+
+/// For the library's own use.
+template <communicator C, class T>
+    requires(!sendable<T>)
+auto all_gather(C&& /*comm*/, T&& /*value*/) {
+    detail::require_travels<detail::received_t<T>>();
+    return std::vector<detail::received_t<T>>();
+}
+
+/// For the library's own use.
+template <communicator C, class T>
+    requires(!sendable<T>)
+auto gather(C&& comm, T&& value, int /*root*/ = 0) {
+    return all_gather(comm, value);
+}
+
 } // namespace dataparallel

@@ -61,6 +61,14 @@ template <sendable T>
                                detail::signature_of<detail::received_t<T>>());
 }
 
+/// For the library's own use: says at compile time that a type is not `sendable`.
+template <class T>
+    requires(!sendable<T>)
+auto to_bytes(T&& /*value*/) {
+    detail::require_travels<detail::received_t<T>>();
+    return std::vector<std::byte>();
+}
+
 /// The object that `to_bytes` packed; a view comes back as a `std::vector` or a `std::string`. Damaged bytes, or those
 /// of another type, throw `data_error`.
 template <sendable T>

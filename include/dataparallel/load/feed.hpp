@@ -27,17 +27,19 @@ public:
               class MakeState = detail::no_worker_state>
     feed(any_communicator comm, mesh const& shape, PlanOf plan_of, Source source, Transform transform, Collate collate,
          feed_options const& options = {}, MakeState make_state = {}) {
-        std::optional<detail::opened_t<Source>> opened;
-        auto const open = [&](any_communicator& owners) { opened.emplace(detail::open_source(source, owners)); };
-        auto const make_loader = [&](feed_options const& complete, loader_options for_loader) {
-            auto& records = opened.value(); // NOLINT(bugprone-unchecked-optional-access): owners have opened it
-            auto plans = detail::checked_for_mesh(detail::plans_by_epoch(std::move(plan_of), records),
-                                                  detail::options_in(collate), shape, complete);
-            return loader<Data>(std::move(plans), std::move(records), std::move(transform), std::move(collate),
-                                std::move(for_loader), std::move(make_state));
-        };
-        core_.reset(new detail::feed_core<Data>(std::move(comm), shape, options, open, detail::opens_together<Source>,
-                                                make_loader));
+        if constexpr (detail::feed_types<PlanOf, Source, Transform, Collate, MakeState>::fit) {
+            std::optional<detail::opened_t<Source>> opened;
+            auto const open = [&](any_communicator& owners) { opened.emplace(detail::open_source(source, owners)); };
+            auto const make_loader = [&](feed_options const& complete, loader_options for_loader) {
+                auto& records = opened.value(); // NOLINT(bugprone-unchecked-optional-access): owners have opened it
+                auto plans = detail::checked_for_mesh(detail::plans_by_epoch(std::move(plan_of), records),
+                                                      detail::options_in(collate), shape, complete);
+                return loader<Data>(std::move(plans), std::move(records), std::move(transform), std::move(collate),
+                                    std::move(for_loader), std::move(make_state));
+            };
+            core_.reset(new detail::feed_core<Data>(std::move(comm), shape, options, open,
+                                                    detail::opens_together<Source>, make_loader));
+        }
     }
 
     /// Without a transform.
@@ -73,13 +75,14 @@ private:
 template <class PlanOf, class Source, class Transform, detail::not_feed_options Collate,
           class MakeState = detail::no_worker_state>
 feed(any_communicator, mesh, PlanOf, Source, Transform, Collate, feed_options = {}, MakeState = {})
-    -> feed<detail::fed_data_t<Source, Transform, Collate, MakeState>>;
+    -> feed<detail::fed_data_t<PlanOf, Source, Transform, Collate, MakeState>>;
 
 template <class PlanOf, class Source, detail::not_feed_options Collate>
 feed(any_communicator, mesh, PlanOf, Source, Collate, feed_options = {})
-    -> feed<detail::fed_data_t<Source, std::identity, Collate>>;
+    -> feed<detail::fed_data_t<PlanOf, Source, std::identity, Collate>>;
 
 template <class PlanOf, class Source>
-feed(any_communicator, mesh, PlanOf, Source, feed_options = {}) -> feed<token_batch<std::int64_t, batch_allocator<>>>;
+feed(any_communicator, mesh, PlanOf, Source, feed_options = {})
+    -> feed<detail::fed_data_t<PlanOf, Source, std::identity, collate_tokens<>>>;
 
 } // namespace dataparallel

@@ -42,21 +42,26 @@ public:
     /// - `plan_of(epoch)` returns the whole job's plan. It is called once for each epoch, in order, and on a worker,
     ///   so it must not use a communicator. Without a timeout, the first call is on this thread. See also
     ///   `plan_on_caller`.
+    /// - `source` is a `record_source`.
     /// - `transform(record[, sample_context[, state]])` returns a sample, which may be a view of the record.
     /// - `collate(std::span<Sample>[, load_context[, state]])` returns the `Data`, which must not be such a view.
     /// - `make_state(worker)` runs on each worker's thread before its first batch.
     ///
     /// Several workers call `transform` and `collate` at once.
-    template <record_source Source, class Transform, class Collate, class MakeState = detail::no_worker_state>
-    loader(std::function<plan(std::uint64_t)> plan_of, Source source, Transform transform, Collate collate,
-           loader_options options = {}, MakeState make_state = {}) {
-        static_assert(std::same_as<Data, typename detail::loader_types<Source, Transform, Collate, MakeState>::data>,
-                      "dataparallel: a loader's type must be what its collation returns");
-        core_.reset(new detail::loader_core(std::move(options), [&](auto const& kept) {
-            return std::make_unique<detail::typed_maker<Source, Transform, Collate, MakeState>>(
-                std::move(plan_of), std::move(source), std::move(transform), std::move(collate), std::move(make_state),
-                kept);
-        }));
+    template <class Source, class Transform, class Collate, class MakeState = detail::no_worker_state,
+              class PlanOf = std::function<plan(std::uint64_t)>>
+    loader(PlanOf plan_of, Source source, Transform transform, Collate collate, loader_options options = {},
+           MakeState make_state = {}) {
+        using types = detail::loader_types<PlanOf, Source, Transform, Collate, MakeState>;
+        if constexpr (types::fit) {
+            static_assert(std::same_as<Data, typename types::data>,
+                          "dataparallel: a loader's type must be what its collation returns");
+            core_.reset(new detail::loader_core(std::move(options), [&](auto const& kept) {
+                return std::make_unique<detail::typed_maker<Source, Transform, Collate, MakeState>>(
+                    std::move(plan_of), std::move(source), std::move(transform), std::move(collate),
+                    std::move(make_state), kept);
+            }));
+        }
     }
 
     /// The next batch, or nothing after the last. An error comes in the turn of its batch, and again on each later
@@ -74,8 +79,8 @@ private:
     detail::os::process_bound<detail::loader_core> core_;
 };
 
-template <class PlanOf, record_source Source, class Transform, class Collate, class MakeState = detail::no_worker_state>
+template <class PlanOf, class Source, class Transform, class Collate, class MakeState = detail::no_worker_state>
 loader(PlanOf, Source, Transform, Collate, loader_options = {}, MakeState = {})
-    -> loader<typename detail::loader_types<Source, Transform, Collate, MakeState>::data>;
+    -> loader<typename detail::loader_types<PlanOf, Source, Transform, Collate, MakeState>::data>;
 
 } // namespace dataparallel

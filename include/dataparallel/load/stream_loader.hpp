@@ -43,17 +43,19 @@ public:
     template <class Record, class Transform, class Collate, class MakeState = detail::no_worker_state>
     stream_loader(stream<Record> steps, Transform transform, Collate collate, loader_options options = {},
                   MakeState make_state = {}) {
-        static_assert(
-            std::same_as<Data, typename detail::function_types<Record const&, Transform, Collate, MakeState>::data>,
-            "dataparallel: a loader's type must be what its collation returns");
-        any_communicator comm = steps.core().comm();
-        run_together(comm, [&] {
-            core_.reset(new detail::stream_loader_core(std::move(options), comm, [&](loader_options const& kept) {
-                return std::make_unique<detail::typed_stream_maker<Record, Transform, Collate, MakeState>>(
-                    std::move(steps), std::move(transform), std::move(collate), std::move(make_state), kept);
-            }));
-        });
-        core_->start();
+        using types = detail::function_types<Record const&, Transform, Collate, MakeState>;
+        if constexpr (types::fit) {
+            static_assert(std::same_as<Data, typename types::data>,
+                          "dataparallel: a loader's type must be what its collation returns");
+            any_communicator comm = steps.core().comm();
+            run_together(comm, [&] {
+                core_.reset(new detail::stream_loader_core(std::move(options), comm, [&](loader_options const& kept) {
+                    return std::make_unique<detail::typed_stream_maker<Record, Transform, Collate, MakeState>>(
+                        std::move(steps), std::move(transform), std::move(collate), std::move(make_state), kept);
+                }));
+            });
+            core_->start();
+        }
     }
 
     /// The next batch, or nothing after the last. An error comes in the turn of its batch, and again on each later

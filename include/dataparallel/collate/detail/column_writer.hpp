@@ -40,10 +40,13 @@ auto tokens_of_sample(Sample const& sample) {
     if constexpr (token_range<Sample const>) {
         return tokens_in(sample);
     } else {
-        static_assert(
-            requires { tokens_in(sample.tokens); },
-            "dataparallel: a sample is a contiguous range of integers, or has one as its member `tokens`");
-        return tokens_in(sample.tokens);
+        constexpr bool has_tokens = requires { tokens_in(sample.tokens); };
+        static_assert(has_tokens,
+                      "dataparallel: a sample is a contiguous range of integers, or has one as its member `tokens`");
+        if constexpr (has_tokens)
+            return tokens_in(sample.tokens);
+        else
+            return std::span<int const>();
     }
 }
 

@@ -39,6 +39,12 @@ public:
         (write(values), ...);
     }
 
+    template <class... T>
+        requires(!(travels<T> && ...))
+    void operator()(T const&... /*values*/) {
+        (require_travels<T>(), ...);
+    }
+
     std::string bytes;
 
 private:
@@ -98,6 +104,12 @@ public:
     template <travels... T>
     void operator()(T&... values) {
         (read(values), ...);
+    }
+
+    template <class... T>
+        requires(!(travels<T> && ...))
+    void operator()(T const&... /*values*/) {
+        (require_travels<T>(), ...);
     }
 
     bool has_ended() const { return rest_.empty(); }

@@ -86,6 +86,15 @@ constexpr wire wire_of() {
 template <class T>
 concept travels = wire_of<T>() != wire::none;
 
+/// Says at compile time how to make a type travel. Its result is deduced so that it does so where it is called.
+template <class T>
+auto require_travels() {
+    constexpr bool is_sendable = travels<T>;
+    static_assert(is_sendable,
+                  "dataparallel: this type cannot travel between ranks; give it, or the type that it holds, "
+                  "a member `void serialize(auto& archive) { archive(a, b); }`. A pointer never travels");
+}
+
 /// A range whose memory is its message.
 template <class T>
 concept raw_range = std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&

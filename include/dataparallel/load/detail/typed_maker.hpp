@@ -18,8 +18,22 @@
 
 namespace dataparallel::detail {
 
-template <class Source, class Transform, class Collate, class MakeState>
-using loader_types = function_types<record_t<Source>, Transform, Collate, MakeState>;
+template <class PlanOf, class Source, class Transform, class Collate, class MakeState>
+auto types_of_loader() {
+    constexpr bool gives_plans = std::is_invocable_r_v<plan, PlanOf&, std::uint64_t>;
+    static_assert(gives_plans,
+                  "dataparallel: a loader's plan_of takes the epoch, and returns a plan that is not dealt");
+    constexpr bool is_source = record_source<Source>;
+    static_assert(is_source, "dataparallel: a loader reads a record source, such as line_records; for data "
+                             "in memory, use computed_records");
+    if constexpr (gives_plans && is_source)
+        return function_types<record_t<Source>, Transform, Collate, MakeState>();
+    else
+        return misfit_types();
+}
+
+template <class PlanOf, class Source, class Transform, class Collate, class MakeState>
+using loader_types = decltype(types_of_loader<PlanOf, Source, Transform, Collate, MakeState>());
 
 /// Asks the processor for a record that is a view of memory that nothing has touched yet: all of a short one, and the
 /// start of a long one, whose rest is best fetched while it is copied. g++ drops the call unless it is inlined.
@@ -38,7 +52,7 @@ template <class Record>
 
 template <record_source Source, class Transform, class Collate, class MakeState>
 class typed_maker final : public planned_maker {
-    using types = loader_types<Source, Transform, Collate, MakeState>;
+    using types = function_types<record_t<Source>, Transform, Collate, MakeState>;
 
 public:
     /// The options must outlive it.
