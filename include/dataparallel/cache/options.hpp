@@ -11,6 +11,7 @@
 
 namespace dataparallel {
 
+/// What a call of `build_once` is waiting for.
 enum class cache_stage {
     checking,   ///< Verifying checksums.
     queueing,   ///< Another job is building with the same key.
@@ -18,6 +19,7 @@ enum class cache_stage {
     publishing, ///< Syncing, or waiting for the result to show on this node.
 };
 
+/// What `build_once_options::on_progress` is told.
 struct cache_progress {
     cache_stage stage = cache_stage::checking;
     std::chrono::milliseconds elapsed = {}; ///< Since the call began.
@@ -25,6 +27,7 @@ struct cache_progress {
     std::uint64_t parts = 0;                ///< Summed over all storages that are being built on; 0 without parts.
 };
 
+/// Where a cache lies, what identifies it, and how to wait for it.
 struct build_once_options {
     std::filesystem::path directory = {}; ///< Holds any number of caches. It may differ between ranks.
     std::string key = {};                 ///< Any text, the same on all ranks, that changes when the content should.
@@ -33,6 +36,7 @@ struct build_once_options {
     std::chrono::milliseconds visibility_timeout = std::chrono::seconds(90);
     /// Called on the calling thread of each rank that sets it, while there is something to wait for.
     std::function<void(cache_progress const&)> on_progress = {};
+    /// The least time between two calls of `on_progress`.
     std::chrono::milliseconds progress_interval = std::chrono::seconds(1);
     /// The longest wait for another job that is building with the same key; by default there is no limit.
     std::optional<std::chrono::milliseconds> lock_timeout = std::nullopt;

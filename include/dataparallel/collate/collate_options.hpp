@@ -9,9 +9,11 @@
 
 namespace dataparallel {
 
+/// How `collate` lays out a batch, and which arrays it writes.
 struct collate_options {
     /// By default that of the plan, or padded without one.
     std::optional<batch_layout> layout{};
+    /// The token of a slot that no sample fills.
     std::int64_t pad_token = 0;
     /// The label of a slot that carries no loss.
     std::int64_t ignore_label = -100;

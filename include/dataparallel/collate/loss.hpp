@@ -5,6 +5,7 @@
 
 namespace dataparallel {
 
+/// How the trainer combines the ranks' gradients, which `loss_weight` makes up for.
 struct loss_weight_options {
     /// The ranks over which gradients are averaged, such as `mesh.size({axis::dp, axis::cp})`; 1 if they are summed.
     count averaged_over = 1;

@@ -43,8 +43,10 @@ struct comm_refinements {
     bool all_to_all = false;
 };
 
+/// How `all_reduce` combines the ranks' numbers.
 enum class op : std::uint8_t { sum, mean, min, max };
 
+/// The numbers of a `reduction`.
 enum class number_type : std::uint8_t { int8, uint8, int16, uint16, int32, uint32, int64, uint64, float32, float64 };
 
 /// A reduction as a back end sees it. A mean arrives as a sum.
@@ -55,6 +57,7 @@ struct reduction {
     void (*combine)(std::byte* out, std::byte const* left, std::byte const* right, std::size_t bytes) = nullptr;
 };
 
+/// The kind of a call that all ranks make together.
 enum class collective : std::uint8_t {
     barrier,
     broadcast,

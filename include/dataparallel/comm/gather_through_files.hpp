@@ -8,9 +8,11 @@
 
 namespace dataparallel {
 
+/// Where the ranks leave their values, and who reads them.
 struct gather_through_files_options {
     /// A folder that all ranks share; rank 0's choice counts. By default the system's folder for temporary files.
     std::filesystem::path directory = {};
+    /// The rank that gets the values.
     count root = 0;
     /// How long the root waits for a finished file to show on its node.
     std::chrono::milliseconds visibility_timeout = std::chrono::seconds(90);

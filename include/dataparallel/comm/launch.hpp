@@ -15,6 +15,7 @@
 
 namespace dataparallel {
 
+/// What started the process.
 enum class launcher { none, torchrun, open_mpi, mpich, flux, slurm };
 
 /// This process's place in the job.

@@ -15,9 +15,13 @@
 
 namespace dataparallel {
 
+/// The job that `run_local_ranks` starts.
 struct local_ranks_options {
+    /// The processes to start.
     count ranks = 1;
+    /// The longest wait for a rank, to join or in a collective.
     std::chrono::milliseconds timeout = shm_communicator_options().timeout;
+    /// Each rank's share of the shared memory.
     count buffer_bytes = shm_communicator_options().buffer_bytes;
 };
 

@@ -15,6 +15,7 @@
 
 namespace dataparallel {
 
+/// The deadline and the size of the messages of an `mpi_communicator`.
 struct mpi_communicator_options {
     /// The longest wait in one exchange; by default there is no limit. With one, data passes through a buffer of ours.
     std::optional<std::chrono::milliseconds> timeout = std::nullopt;

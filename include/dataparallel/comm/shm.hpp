@@ -14,10 +14,13 @@
 
 namespace dataparallel {
 
+/// Which job a process joins, and as which rank.
 struct shm_communicator_options {
     /// Processes of one user that give the same name form a job. Up to 200 bytes, with no `/`.
     std::string name = {};
+    /// This process's number, from 0.
     count rank = 0;
+    /// The processes of the job; at most 1,024.
     count ranks = 1;
     /// The longest wait for another rank, to join or in a collective.
     std::chrono::milliseconds timeout = std::chrono::minutes(10);

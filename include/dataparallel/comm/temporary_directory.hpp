@@ -12,6 +12,7 @@
 
 namespace dataparallel {
 
+/// Where `with_temporary_directory` makes its folder.
 struct temporary_directory_options {
     /// Where it is made; rank 0's choice counts. By default the system's folder for temporary files.
     std::filesystem::path directory = {};

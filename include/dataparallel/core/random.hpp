@@ -8,8 +8,11 @@
 
 namespace dataparallel {
 
+/// What a `sample_key` depends on beside the sample.
 struct sample_key_options {
+    /// The same on all ranks and in all epochs.
     count seed = 0;
+    /// Each epoch gives another result from one seed.
     count epoch = 0;
     /// Tells apart several uses for one sample: a crop and a flip, or the passes of a blend.
     count draw = 0;

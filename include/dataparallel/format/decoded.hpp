@@ -18,6 +18,7 @@
 
 namespace dataparallel {
 
+/// The limits of `decoded_records`, and how ranks share its counting.
 struct decoded_records_options {
     count max_file_bytes = detail::default_max_record_bytes; ///< A larger file is refused.
     bool detect_changes = true;                              ///< Checks a file's size and time after each read from it.

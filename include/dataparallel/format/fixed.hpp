@@ -15,9 +15,11 @@
 
 namespace dataparallel {
 
+/// Where the records of `fixed_records` lie in each file.
 struct fixed_records_options {
     count record_bytes = 0; ///< 3073 for CIFAR-10: a label and an image.
     count header_bytes = 0; ///< Skipped at the start of every file.
+    /// The largest record that may be read.
     count max_record_bytes = detail::default_max_record_bytes;
     bool detect_changes = true; ///< Checks a file's size and time once for each block.
 };

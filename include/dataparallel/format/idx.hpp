@@ -15,7 +15,9 @@ namespace dataparallel {
 /// The type of an IDX file's elements. Those of more than one byte are stored big-endian.
 enum class idx_type { uint8 = 0x08, int8 = 0x09, int16 = 0x0B, int32 = 0x0C, float32 = 0x0D, float64 = 0x0E };
 
+/// What `idx_records` checks as it reads.
 struct idx_records_options {
+    /// The largest record that may be read.
     count max_record_bytes = detail::default_max_record_bytes;
     bool detect_changes = true; ///< Checks a file's size and time once for each block.
 };

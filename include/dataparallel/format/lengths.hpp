@@ -21,6 +21,7 @@
 
 namespace dataparallel {
 
+/// Which column `read_lengths` takes, and what it accepts.
 struct read_lengths_options {
     count max_samples = 1'000'000'000; ///< A file that holds more is refused before its counts are expanded.
     /// The exact name of the column of lengths. By default it is `length`, or else the one whose name plainly means a
@@ -285,6 +286,7 @@ inline std::vector<std::uint32_t> read_lengths(std::istream& in, std::string_vie
     }
 }
 
+/// The same for a file. Throws `storage_error` if it cannot be opened.
 inline std::vector<std::uint32_t> read_lengths(std::filesystem::path const& file,
                                                read_lengths_options const& options = {}) {
     auto const name = detail::message('\'', file.string(), '\'');

@@ -14,6 +14,7 @@
 
 namespace dataparallel {
 
+/// Which lines are records, and how ranks share the search for them.
 struct line_records_options {
     bool skip_blank = true;                                    ///< A line of nothing but spaces and tabs is no record.
     count max_record_bytes = detail::default_max_record_bytes; ///< A file with a longer line is refused.

@@ -15,6 +15,7 @@
 
 namespace dataparallel {
 
+/// What `megatron_records` checks as it reads.
 struct megatron_records_options {
     /// A longer sequence is a bad record and is not read; `read_tokens` still reads pieces of it.
     count max_record_bytes = detail::default_max_record_bytes;

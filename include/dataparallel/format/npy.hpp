@@ -17,6 +17,7 @@
 
 namespace dataparallel {
 
+/// What a record of `npy_records` is, and what is checked as it is read.
 struct npy_records_options {
     bool whole_files = false; ///< A record is a file's whole array, and not one of its rows.
     count max_record_bytes = detail::default_max_record_bytes; ///< A file with larger records is refused.

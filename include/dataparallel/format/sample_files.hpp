@@ -16,6 +16,7 @@
 
 namespace dataparallel {
 
+/// What `file_records` checks as it reads, and when it learns a file's size.
 struct file_records_options {
     count max_record_bytes = detail::default_max_record_bytes; ///< A larger file is a bad record, and is not read.
     bool detect_changes = true;                                ///< Checks a file's size and time once for each block.
@@ -24,16 +25,20 @@ struct file_records_options {
     bool late_sizes = false;
 };
 
+/// Which folders are the classes of `class_records`; the rest is as in `file_records_options`.
 struct class_records_options {
     std::string folder = {}; ///< The one that holds the class folders; the root, if empty.
     /// A class's label is its place here. It is required, so that training and validation cannot number their classes
     /// differently: give both the `class_names` of the training files.
     std::vector<std::string> classes = {};
+    /// The largest record that may be read.
     count max_record_bytes = detail::default_max_record_bytes;
+    /// Compares a file's size and time with the listing when it is read.
     bool detect_changes = true;
     bool late_sizes = false; ///< As in `file_records_options`.
 };
 
+/// A record of `class_records`: a file's bytes, and its class's place in `class_records_options::classes`.
 struct labelled_file {
     std::span<std::byte const> bytes = {};
     std::uint32_t label = 0;

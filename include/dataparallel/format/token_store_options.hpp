@@ -9,6 +9,7 @@
 
 namespace dataparallel {
 
+/// How `make_token_store` treats bad records, and how ranks share its work.
 struct token_store_options {
     /// Leaves out and counts a record that the source calls bad, or for which the parser throws `data_error`.
     bool skip_bad_records = false;

@@ -19,6 +19,7 @@
 
 namespace dataparallel {
 
+/// How wide the tokens of `token_records` are, and where its documents end.
 struct token_records_options {
     /// The width of the unsigned tokens in files without a header: 1, 2, 4 or 8. Such files are refused without it.
     count token_bytes = 0;

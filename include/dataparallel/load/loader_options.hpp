@@ -26,8 +26,11 @@ struct sample_report {
     bool is_bad = false;
 };
 
+/// Which batches a loader delivers, and how far it works ahead.
 struct loader_options {
+    /// The data-parallel rank whose batches are loaded. A feed takes it from its mesh.
     count rank = 0;
+    /// The ranks that the plans are dealt to or divided among.
     count ranks = 1;
     /// The epochs of the whole run, counted from 0; `no_limit` for a run without end.
     count epochs = 1;
@@ -82,6 +85,7 @@ struct loader_options {
     count max_unit_reads = 8;
 };
 
+/// What one rank's loader has delivered, read and waited for so far.
 struct loader_stats {
     // What was taken from the loader. Filler counts only in `batches`.
     std::uint64_t batches = 0;

@@ -170,6 +170,7 @@ private:
     int size_ = 1;
 };
 
+/// Such as "pp=1 dp=2 cp=2 tp=2, fastest first tp-cp-dp-pp".
 std::string to_string(mesh const& shape);
 
 } // namespace dataparallel

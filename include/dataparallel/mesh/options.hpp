@@ -19,14 +19,19 @@ struct ownership_options {
     bool every_rank_opens = false;
 };
 
+/// The shape of a mesh, and which of its ranks load data.
 struct mesh_options {
+    /// Pipeline stages.
     count pp = 1;
     /// By default what remains of the job.
     std::optional<count> dp{};
+    /// Context-parallel ranks, which share a batch's sequences.
     count cp = 1;
+    /// Tensor-parallel ranks, which get the same batches.
     count tp = 1;
     /// Consecutive ranks differ in the first of these.
     std::array<axis, 4> fastest_first = {axis::tp, axis::cp, axis::dp, axis::pp};
+    /// Which ranks open the data and own a loader.
     ownership_options ownership{};
 };
 
@@ -41,8 +46,11 @@ enum class cp_split {
 /// What is cut into parts.
 enum class cp_scope { sequence, row };
 
+/// How a batch is sliced among context-parallel ranks.
 struct cp_options {
+    /// Which parts each rank gets.
     cp_split split = cp_split::zigzag;
+    /// Whether each sequence is cut by itself, or each row as a whole.
     cp_scope scope = cp_scope::sequence;
     /// The model cuts each slice again among the tensor-parallel ranks. It matters to `mesh::multiple_of` alone.
     bool sequence_parallel = false;

@@ -13,6 +13,7 @@
 
 namespace dataparallel {
 
+/// In what sequence the owners run the factory of `open_on_owners`.
 struct open_on_owners_options {
     /// For a factory that writes a cache of its own: rank 0 runs it alone, and the other owners once it has returned.
     /// As they do not run it together, the communicator that each is handed holds that rank alone.

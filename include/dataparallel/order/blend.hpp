@@ -17,6 +17,7 @@
 
 namespace dataparallel {
 
+/// One of the orders that `blend` interleaves, with its weight.
 struct blend_source {
     /// Its samples: `indices(n)`, a split, token rows or any other order.
     order items{};
@@ -52,21 +53,28 @@ struct weight_change {
     std::vector<double> weights{};
 };
 
+/// How long a blend is, and how it draws from its sources.
 struct blend_options {
+    /// The same on all ranks and in all epochs.
     count seed = 0;
+    /// Each epoch gives another result from one seed.
     count epoch = 0;
     /// Draws. It must be set, unless the blend is to `stop`.
     std::optional<count> size{};
+    /// What happens when a source has given all its items.
     dataparallel::exhausted exhausted = dataparallel::exhausted::error;
+    /// Whether the weights are shares of samples or of tokens.
     blend_unit unit = blend_unit::samples;
     /// Whether each pass over a source is shuffled, which ends any schedule that the source has of its own.
     /// Sources with lanes are shuffled only within buffers.
     bool shuffle = true;
     /// By ascending position.
     std::vector<weight_change> changes{};
+    /// How closely the first weights are followed.
     blend_shares shares = blend_shares::rounded;
 };
 
+/// What an index of a blend stands for.
 struct blend_origin {
     std::uint64_t source = 0;
     /// A value of the source's `items`.
@@ -76,6 +84,7 @@ struct blend_origin {
     friend void serialize(auto& archive, std::same_as<blend_origin> auto& value) { archive(value.source, value.item); }
 };
 
+/// What a position of a blend holds.
 struct blend_draw {
     std::uint64_t source = 0;
     index item = 0;

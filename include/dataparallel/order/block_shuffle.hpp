@@ -23,8 +23,11 @@ enum class block_choice {
     random
 };
 
+/// The blocks, buffers and lanes of `block_shuffle`.
 struct block_shuffle_options {
+    /// The same on all ranks and in all epochs.
     count seed = 0;
+    /// Each epoch gives another result from one seed.
     count epoch = 0;
     /// Consecutive samples in a block. Set this or `block_sizes`.
     count block_size = 0;
@@ -35,6 +38,7 @@ struct block_shuffle_options {
     /// If set, lanes give this many positions in turn, and `batch` must have it as its `size` and `lanes` as its
     /// `batches_per_step`. Other planners ignore it. Leave it out, so that blends, rows and splits keep the lanes.
     count batch_size = 0;
+    /// How the blocks of a buffer are picked.
     block_choice choice = block_choice::stratified;
     /// The samples in each block, where blocks differ, as files do.
     std::optional<column> block_sizes{};

@@ -14,6 +14,7 @@
 
 namespace dataparallel {
 
+/// What checkpoints and planners need to know of an order of your own.
 struct make_order_options {
     /// Any text that changes when the indices do, such as a name and a seed. Checkpoints know the order by it, by its
     /// size and by its indices at 256 positions.

@@ -11,6 +11,7 @@
 
 namespace dataparallel {
 
+/// Which positions of an order each rank gets.
 enum class shard_layout {
     /// Rank r takes positions r, r + ranks, r + 2 * ranks, ...
     strided,
@@ -18,10 +19,15 @@ enum class shard_layout {
     contiguous
 };
 
+/// Whose part `shard` takes, and how the parts are cut.
 struct shard_options {
+    /// The rank whose part is taken, from 0.
     count rank = 0;
+    /// The ranks that share the order.
     count ranks = 1;
+    /// What becomes of the last positions, if they are too few for all ranks.
     dataparallel::tail tail = dataparallel::tail::pad;
+    /// Whether ranks take turns, or each takes one stretch.
     shard_layout layout = shard_layout::strided;
 };
 
@@ -76,6 +82,7 @@ private:
     std::uint64_t dropped_ = 0;
 };
 
+/// Writes the shard's indices from entry `first` on into `out`, faster than one by one.
 inline void fill(shard_view const& from, count first, std::span<index> out) {
     detail::check_positions(first, out.size(), from.size(), "a shard");
     for (std::size_t k = 0; k < out.size(); ++k) out[k] = from.position(first + k);

@@ -9,8 +9,11 @@
 
 namespace dataparallel {
 
+/// Which permutation `shuffle` or `torch_shuffle` gives.
 struct shuffle_options {
+    /// The same on all ranks and in all epochs.
     count seed = 0;
+    /// Each epoch gives another result from one seed.
     count epoch = 0;
 };
 

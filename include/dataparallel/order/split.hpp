@@ -12,11 +12,15 @@ namespace dataparallel {
 
 /// Weights in any unit: fractions, percentages or counts.
 struct split_options {
+    /// The weight of the first part.
     double train = 0;
+    /// The weight of the second part.
     double validation = 0;
+    /// The weight of the last part.
     double test = 0;
 };
 
+/// The three parts that `split` gives. One of weight 0 is empty.
 struct splits {
     order train;
     order validation;

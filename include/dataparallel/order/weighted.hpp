@@ -15,8 +15,11 @@
 
 namespace dataparallel {
 
+/// How many samples `weighted` draws, and whether one may come twice.
 struct weighted_options {
+    /// The same on all ranks and in all epochs.
     count seed = 0;
+    /// Each epoch gives another result from one seed.
     count epoch = 0;
     /// Draws. By default as many as the order has; without replacement, as many as have a positive weight.
     std::optional<count> size{};

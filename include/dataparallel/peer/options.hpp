@@ -34,6 +34,7 @@ struct peer_read {
     std::chrono::nanoseconds duration = {};
 };
 
+/// Where a node keeps its copies, how they are placed, and how long nodes wait for each other.
 struct peer_cache_options {
     /// On this node's own disk. Ranks that share it are a node. Only its subfolder `dataparallel-cache` is touched.
     std::filesystem::path directory = {};
@@ -71,11 +72,13 @@ struct peer_cache_options {
     std::function<void(peer_read const&)> on_read = {};
 };
 
+/// What `peer_cache::hold` provides beside keeping the object.
 struct hold_options {
     /// Hold a plain, whole copy on this node, whose name `cache_hold::path` gives.
     bool local_file = false;
 };
 
+/// When `peer_cache::publish` returns.
 struct publish_options {
     /// Copy the bytes and return. `flush` and `close` wait for the rest, and report a failure.
     bool background = false;
@@ -95,6 +98,7 @@ struct publication {
     }
 };
 
+/// One counter of `peer_cache_stats`.
 struct peer_traffic {
     std::uint64_t objects = 0;
     std::uint64_t bytes = 0;

@@ -15,6 +15,7 @@
 
 namespace dataparallel {
 
+/// What `balance` evens out, and over how many steps.
 struct balance_options {
     /// A user's function is kept by the plan, and any thread that reads the plan may call it.
     batch_cost cost = dataparallel::cost::quadratic;

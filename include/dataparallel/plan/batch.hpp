@@ -13,6 +13,7 @@
 
 namespace dataparallel {
 
+/// Batches of a fixed number of samples, for `batch`.
 struct batch_options {
     /// Samples in a batch.
     count size = 1;

@@ -244,6 +244,7 @@ private:
     bool filler_ = false;
 };
 
+/// The `piece` of each sample of a batch, as `batch_view::pieces` gives them.
 class pieces_view : public detail::indexed_view<pieces_view> {
 public:
     pieces_view() = default;

@@ -14,9 +14,11 @@
 
 namespace dataparallel {
 
+/// Padded batches of like lengths under a token budget, for `bucket`.
 struct bucket_options {
     /// The most that samples times the longest length may be. It must be set.
     count max_tokens = 0;
+    /// The most samples in a batch.
     count max_samples = no_limit;
     /// Lengths are rounded up to a multiple of this before they are budgeted.
     count multiple_of = 1;
@@ -24,9 +26,11 @@ struct bucket_options {
     std::optional<count> batches_per_step{};
     /// `drop` leaves out a last step that lacks a batch.
     dataparallel::tail tail = dataparallel::tail::keep;
+    /// What becomes of a sample that is over the budget.
     dataparallel::oversize oversize = dataparallel::oversize::error;
     /// Samples with a length outside [min_length, max_length] are skipped and counted.
     count min_length = 0;
+    /// The longest sample that is not skipped.
     count max_length = no_limit;
     /// Plan this many consecutive positions at a time. The plan then keeps the order and the lengths.
     /// With lanes it always does, and plans a buffer at a time unless this is set.

@@ -19,9 +19,11 @@ namespace dataparallel {
 /// It must give the same result on every rank and in every run.
 using padded_cost = std::function<count(std::uint64_t samples, std::span<std::uint64_t const> longest)>;
 
+/// Padded batches under a cost of your own, for `bucket_by_cost`.
 struct bucket_by_cost_options {
     /// The most that a batch may cost. It must be set.
     count max_cost = 0;
+    /// The most samples in a batch.
     count max_samples = no_limit;
     /// The batches of one step of the whole job. Unset it acts as 1, and dealing to several ranks throws.
     std::optional<count> batches_per_step{};

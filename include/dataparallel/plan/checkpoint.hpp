@@ -50,14 +50,19 @@ struct checkpoint {
     }
 };
 
+/// The place in the run that `make_checkpoint` records.
 struct checkpoint_options {
+    /// The epoch that the plan is of.
     count epoch = 0;
+    /// The number of the next step to train on.
     count step = 0;
     /// Any text that identifies the data, such as its version. `resume` must be given the same.
     std::string data_identity{};
 };
 
+/// What `resume` compares with the checkpoint.
 struct resume_options {
+    /// The text that `make_checkpoint` was given.
     std::string data_identity{};
     /// Also accepts another plan, if the steps that are done are known to hold the same samples in it.
     bool future_may_differ = false;
@@ -291,6 +296,7 @@ struct resumer {
     return detail::checkpoint_of(state, options);
 }
 
+/// The same for the plan that `mine` was dealt or divided from.
 [[nodiscard]] inline checkpoint make_checkpoint(dealt_view const& mine, checkpoint_options const& options) {
     return detail::checkpoint_of(mine.whole().state(), options);
 }

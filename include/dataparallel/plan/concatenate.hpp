@@ -17,6 +17,7 @@
 
 namespace dataparallel {
 
+/// The rows that `concatenate` cuts.
 struct concatenate_options {
     /// Tokens from the start of one row to the start of the next: the model's sequence length. It must be set.
     count length = 0;

@@ -17,9 +17,11 @@ struct sample_budget {
     count limit = 0;
 };
 
+/// Among which ranks `divide` cuts each step, within what budgets, and by what cost.
 struct divide_options {
     /// Among all ranks that share the steps: data-parallel times context-parallel.
     count rank = 0;
+    /// How many ranks share the steps.
     count ranks = 1;
     /// The most tokens that a rank takes in one batch, with padding and alignment. It must be set.
     count max_tokens = 0;
@@ -33,6 +35,7 @@ struct divide_options {
     count multiple_of = 1;
     /// In a padded batch, each sample takes the tokens of the longest and the cost of the costliest.
     batch_layout layout = batch_layout::packed;
+    /// Further limits on a batch; at most 16.
     std::vector<sample_budget> budgets{};
 };
 

@@ -13,6 +13,7 @@
 
 namespace dataparallel {
 
+/// How `make_plan` groups your batches into steps.
 struct make_plan_options {
     /// The batches of one step of the whole job. Unset it acts as 1, and dealing to several ranks throws.
     std::optional<count> batches_per_step{};

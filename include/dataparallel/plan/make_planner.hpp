@@ -14,6 +14,7 @@
 
 namespace dataparallel {
 
+/// How `make_planner` calls your function, and what it checks of the batches.
 struct make_planner_options {
     /// The batches of one step of the whole job. Unset it acts as 1, and dealing to several ranks throws.
     std::optional<count> batches_per_step{};

@@ -16,6 +16,7 @@
 
 namespace dataparallel {
 
+/// What `plan_quality` compares a plan with.
 struct quality_options {
     /// The plan of the epoch after this one, for `returning_batches`.
     std::optional<plan> next_epoch{};

@@ -15,6 +15,7 @@ struct ramp_options {
     count start = 1;
     /// Batches that are added every `every` steps, up to the plan's `batches_per_step`.
     count increment = 1;
+    /// The steps between two increments.
     count every = 1;
     /// Steps of earlier epochs, for a ramp that outlasts one.
     count steps_before = 0;

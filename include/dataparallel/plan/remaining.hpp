@@ -24,7 +24,9 @@ enum class partly_done {
     drop
 };
 
+/// What `remaining` does where a split sample is half done.
 struct remaining_options {
+    /// For a sample of which only some pieces are done.
     dataparallel::partly_done partly_done = dataparallel::partly_done::error;
 };
 

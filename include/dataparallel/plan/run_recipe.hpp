@@ -53,7 +53,9 @@ struct scheduled_weights {
 
 /// What a `blend_run` is to do from now on. All of it may change from one start to the next.
 struct run_recipe {
+    /// Up to 65,535, in any sequence: checkpoints know them by name.
     std::vector<named_source> sources{};
+    /// Each pass over each source has a shuffle of its own from it.
     count seed = 0;
     /// If set, the samples are rows of tokens, as `concatenate` cuts them. A run has rows always or never.
     count row_length = 0;
@@ -67,6 +69,7 @@ struct run_recipe {
     run_point until{};
     /// In sequence, and all by steps or all by tokens.
     std::vector<scheduled_weights> schedule{};
+    /// Whether the weights are shares of samples or of tokens.
     blend_unit unit = blend_unit::samples;
     /// As in `block_shuffle_options`. With several, each source needs a `block_size`.
     count lanes = 1;

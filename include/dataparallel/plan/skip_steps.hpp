@@ -8,6 +8,7 @@
 
 namespace dataparallel {
 
+/// The steps that `skip_steps` leaves out.
 struct skip_steps_options {
     /// The number of the first step to leave out.
     count first = 0;

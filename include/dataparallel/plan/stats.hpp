@@ -54,8 +54,11 @@ struct plan_stats {
     }
 };
 
+/// How `stats` judges the ranks' time.
 struct stats_options {
+    /// The ranks that the plan would be dealt to.
     count ranks = 1;
+    /// What a batch costs, for `plan_stats::idle`.
     batch_cost cost = dataparallel::cost::quadratic;
     /// Set it, if only to `quality_options{}`, for `plan_stats::quality`. That reads every sample.
     std::optional<quality_options> quality{};
@@ -234,6 +237,7 @@ inline std::string to_string(plan_stats const& all) {
     return text;
 }
 
+/// Prints `to_string(all)`.
 template <class Traits>
 std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out, plan_stats const& all) {
     return out << to_string(all);

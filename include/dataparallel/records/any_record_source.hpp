@@ -33,6 +33,7 @@ concept passes_as =
 template <class Record>
 class any_record_source {
 public:
+    /// What `read` returns: a `record_block` that holds the source's own.
     class block {
     public:
         Record operator[](std::size_t k) const { return at_(held_.get(), k); }

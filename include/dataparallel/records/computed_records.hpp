@@ -13,6 +13,7 @@
 
 namespace dataparallel {
 
+/// What `computed_records` tells errors and the loader of its records.
 struct computed_records_options {
     /// Stands for the file in origins and errors.
     std::string name = "computed";

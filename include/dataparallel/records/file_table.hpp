@@ -44,6 +44,7 @@ std::vector<std::uint64_t> running_sums(std::size_t terms, Term term, std::strin
 
 } // namespace detail
 
+/// What a `file_table` checks as it reads.
 struct file_table_options {
     bool detect_changes = true; ///< Compares a file's size and time with the listing, once for each block.
 };

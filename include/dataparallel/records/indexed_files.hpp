@@ -23,11 +23,13 @@ struct scan_range {
     std::uint64_t end = 0;
 };
 
+/// What a scan of `indexed_files` found in its part of a file.
 struct scan_result {
     std::uint64_t records = 0;
     std::vector<std::uint64_t> numbers = {}; ///< Any that the format needs later, such as offsets and lengths.
 };
 
+/// What identifies a cached scan, and how ranks share it.
 struct indexed_files_options {
     /// Names the scan, its version and the options that change its results, as in "prefixed-v1". It is required.
     std::string version = {};

@@ -57,6 +57,7 @@ concept record_source = requires(S const& source, index record, record_run run) 
     { source.read(run) } -> record_block;
 };
 
+/// What a source's `read` returns.
 template <record_source S>
 using block_t = decltype(std::declval<S const&>().read(record_run{}));
 

@@ -22,6 +22,7 @@
 
 namespace dataparallel {
 
+/// The file system that an `arrow_storage` reads, and its retries.
 struct arrow_storage_options {
     /// Its own options set credentials and time-outs.
     std::shared_ptr<arrow::fs::FileSystem> file_system = {};

@@ -23,11 +23,15 @@
 
 namespace dataparallel {
 
+/// How to reach a cluster over WebHDFS, and how long to try.
 struct hdfs_storage_options {
     std::string host = {}; ///< Of the NameNode, or of HttpFS: a name or an address alone.
     count port = 9870;     ///< Its web port, not the one in `hdfs://` addresses. Hadoop 2 uses 50070.
+    /// The absolute folder that names are relative to.
     std::string root = "/";
+    /// For simple authentication.
     std::string user = {};
+    /// If set, a redirect to plain HTTP is refused.
     bool https = false;
     std::string delegation_token = {}; ///< In its URL-safe text form. It is used in place of `user`.
     bool kerberos = false;             ///< SPNEGO, with the ticket that `kinit` left.
@@ -43,6 +47,7 @@ struct hdfs_storage_options {
     std::optional<std::chrono::milliseconds> retry_budget = {};
 };
 
+/// The traffic of an `hdfs_storage` and its copies.
 struct hdfs_storage_stats {
     std::uint64_t requests = 0; ///< HTTP requests; a read takes two.
     std::uint64_t retries = 0;

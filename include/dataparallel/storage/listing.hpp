@@ -11,6 +11,7 @@
 
 namespace dataparallel {
 
+/// Which files `list_files` keeps.
 struct list_files_options {
     std::string folder = {};                           ///< The root, if empty.
     std::string suffix = {};                           ///< Keeps the names that end in it, in either ASCII case.

@@ -23,6 +23,7 @@
 
 namespace dataparallel {
 
+/// The folder of a `local_storage`, and how it is read.
 struct local_storage_options {
     std::filesystem::path root = {}; ///< A folder. A relative one is resolved when the storage is made.
     /// The formats read blocks of 256 KiB or more past the page cache. That is faster for data that is not in the

@@ -6,6 +6,7 @@
 
 namespace dataparallel {
 
+/// The folder of a `mapped_storage`.
 struct mapped_storage_options {
     std::filesystem::path root = {}; ///< A folder. A relative one is resolved when the storage is made.
 };

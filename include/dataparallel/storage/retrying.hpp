@@ -19,6 +19,7 @@
 
 namespace dataparallel {
 
+/// Which failures a `retrying_storage` tries again, and for how long.
 struct retrying_storage_options {
     /// In a row. If it is set, and `retry_budget` is not, it is the only limit.
     count max_retries = detail::retries_not_set;

@@ -12,6 +12,7 @@
 
 namespace dataparallel {
 
+/// A file as a storage lists it.
 struct file_info {
     std::string name = {};     ///< Relative to the storage's root, with `/`.
     std::uint64_t size = 0;    ///< In bytes.

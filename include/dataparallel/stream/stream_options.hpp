@@ -34,6 +34,7 @@ struct stream_source {
     std::function<Record(std::string_view)> from_bytes{};
 };
 
+/// How the ranks share the reading of a stream.
 enum class stream_split {
     /// `lanes` if their number is set; else `parts` if the parts and `batches_per_step` are both multiples of the
     /// ranks; else `strided`. A resume keeps the split of its checkpoint.
@@ -48,12 +49,16 @@ enum class stream_split {
     lanes
 };
 
+/// How a stream is shuffled and split among ranks, and where it resumes.
 struct stream_options {
+    /// The same on all ranks and in all epochs.
     count seed = 0;
+    /// Each epoch gives another result from one seed.
     count epoch = 0;
     /// The records that wait to be drawn at random. Above 1, the parts come in a random sequence too. Each lane has
     /// its own.
     count shuffle_buffer = 0;
+    /// How the ranks share the reading. Set `lanes`, and leave this.
     stream_split split = stream_split::automatic;
     /// Where to go on from.
     std::optional<stream_checkpoint> resume{};

@@ -11,6 +11,7 @@
 
 namespace dataparallel::testing {
 
+/// How large the payloads of `check_communicator` get.
 struct check_communicator_options {
     /// The largest payload. Make it a few times the size of any buffer inside the back end.
     count max_bytes = 100'000;

@@ -10,6 +10,7 @@
 
 namespace dataparallel::testing {
 
+/// On which numbers of ranks `check_read_once` counts, and what it allows.
 struct check_read_once_options {
     /// The numbers of ranks to deal to. By default 1 and the plan's lanes or, without lanes, its `batches_per_step`.
     std::vector<count> rank_counts{};

@@ -7,6 +7,7 @@
 
 namespace dataparallel::testing {
 
+/// What happens to a rank at its `fault`.
 enum class fault_kind {
     /// The collective throws `comm_error` on that rank, before it takes part.
     throws,

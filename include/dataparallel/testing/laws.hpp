@@ -19,11 +19,13 @@ struct [[gnu::visibility("default")]] law_violation : error {
     using error::error;
 };
 
+/// What `check_laws` holds a plan to.
 struct check_laws_options {
     /// The true lengths. They are needed to check pieces, lost tokens and `max_tokens`.
     std::optional<column> lengths{};
     /// The budget of a batch, under the plan's layout and `multiple_of`.
     count max_tokens = no_limit;
+    /// The most samples in a batch.
     count max_samples = no_limit;
     /// The numbers of ranks to deal to. Only 1 is tried where `batches_per_step` is not set.
     std::vector<count> rank_counts{1, 2, 3, 8};

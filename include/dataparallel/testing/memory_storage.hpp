@@ -17,6 +17,7 @@
 
 namespace dataparallel::testing {
 
+/// Makes the reads of a `memory_storage` slow, or lets a test step in.
 struct memory_storage_options {
     /// Every read takes this long. Reads from several threads overlap.
     std::chrono::milliseconds delay = {};
@@ -24,6 +25,7 @@ struct memory_storage_options {
     std::function<void(std::string_view name, std::uint64_t offset, std::uint64_t size)> on_read = {};
 };
 
+/// The calls that a `memory_storage` and its copies have had.
 struct memory_storage_stats {
     std::uint64_t lists = 0;
     std::uint64_t stats = 0;

@@ -15,10 +15,13 @@
 
 namespace dataparallel::testing {
 
+/// The job that `run_ranks` and `try_ranks` run on threads.
 struct thread_ranks_options {
+    /// The threads to start; at most 4,096.
     count ranks = 1;
     /// How long a rank waits for one that is busy. Ranks that have left, and deadlocks, are reported at once.
     std::chrono::milliseconds timeout = std::chrono::minutes(5);
+    /// What is to go wrong, on which rank and in which call.
     std::vector<fault> faults = {};
 };
 

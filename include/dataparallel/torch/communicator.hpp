@@ -22,6 +22,7 @@ namespace detail {
 class splitting_torch_communicator;
 }
 
+/// The device and the deadline of a `torch_communicator`.
 struct torch_communicator_options {
     /// Where the group wants its tensors: the CPU for Gloo, and this rank's GPU for NCCL.
     c10::Device device = c10::kCPU;
