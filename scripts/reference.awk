@@ -14,7 +14,7 @@ FNR == 1 {
 /^#include/ { in_code = 1 }
 
 /^namespace dataparallel(::testing)? \{/ {
-  if (!is_defined++) printf "/** @defgroup %s <dataparallel/%s> @ingroup topic_%s @details %s */ ", group, header, topic, about
+  has_names = 1
   print $0 " /** @addtogroup " group " */ /** @{ */"
   next
 }
@@ -22,3 +22,5 @@ FNR == 1 {
 
 /^ *\/\/ (The rest is f|F)or the library's own use/ { print "private:"; next }
 { sub(/For the library's own use.*/, "@private"); print }
+
+END { if (has_names) printf "/** @defgroup %s <dataparallel/%s>\n@ingroup topic_%s\n%s */\n", group, header, topic, about }

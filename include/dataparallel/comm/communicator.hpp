@@ -70,15 +70,15 @@ enum class collective : std::uint8_t {
     all_to_all
 };
 
-/// What ranks must agree on when they enter a collective. `in_place` and `signature` are for the library's own use.
+/// What ranks must agree on when they enter a collective.
 struct collective_call {
     collective kind = collective::barrier;
     number_type type = number_type::uint8; ///< of a reduction
     dataparallel::op op = op::sum;         ///< of a reduction
-    bool in_place = false;                 ///< every rank supplies room for `elements`
+    bool in_place = false;                 ///< For the library's own use: every rank supplies room for `elements`
     std::int32_t root = 0;
     std::uint64_t elements = 0;
-    std::uint64_t signature = 0; ///< a digest of the type that travels, or of a map's keys
+    std::uint64_t signature = 0; ///< For the library's own use: a digest of the type, or of a map's keys
 
     friend bool operator==(collective_call const&, collective_call const&) = default;
 };
