@@ -62,6 +62,15 @@ def undocumented(compounds: list[Element]) -> Iterator[str]:
             yield "{}:{}: {} has no /// comment".format(*place_of(entity), name_of(entity))
 
 
+def hidden_names() -> Iterator[str]:
+    """The reference does not look into detail folders."""
+    for header in sorted(ROOT.glob("include/**/detail/*.hpp")):
+        if re.search(
+            r"^namespace dataparallel \{\n+(?!\n|class \w+;|namespace detail)", header.read_text(), re.MULTILINE
+        ):
+            yield f"{header.relative_to(ROOT)}: move its public names out of the detail folder"
+
+
 def tables_in(page: Path) -> Iterator[tuple[int, str, list[str]]]:
     """The line of each table, its first heading, and the names in its first column."""
     text = page.read_text()
@@ -92,7 +101,7 @@ def main() -> None:
         files = sorted(Path(folder).glob("xml/*.xml"))
         compounds = [each for file in files for each in ElementTree.parse(file).findall("compounddef")]
     assert any(map(is_options, compounds)), "the reference is empty"
-    faults = [*dict.fromkeys(undocumented(compounds)), *wrong_tables(compounds)]
+    faults = [*dict.fromkeys(undocumented(compounds)), *hidden_names(), *wrong_tables(compounds)]
     sys.exit("\n".join(faults) or None)
 
 

@@ -55,6 +55,7 @@ public:
         });
     }
 
+    /// The text for `build_once_options::key`.
     std::string str() const { return detail::message(name_, '\n', detail::to_hex(digest_.value())); }
     operator std::string() const { return str(); }
 

@@ -40,6 +40,7 @@ public:
     /// The first dimension of every array: the batch's samples, without bad records.
     std::uint64_t size() const { return arrays_.empty() ? 0 : arrays_.front().shape.front(); }
 
+    /// Whether it has an array of this name.
     bool contains(std::string_view name) const {
         return std::ranges::find(arrays_, name, &array::name) != arrays_.end();
     }

@@ -41,8 +41,9 @@ struct backend_functions {
 /// A back end that `connect` may use: the result of `shm_backend`, `mpi_backend` or `gloo_backend`.
 class backend {
 public:
-    /// For the library's own use, like `functions`.
+    /// For the library's own use.
     explicit backend(detail::backend_functions given) : functions_(std::move(given)) {}
+    /// For the library's own use.
     detail::backend_functions const& functions() const { return functions_; }
 
 private:

@@ -63,6 +63,7 @@ public:
     /// The number of elements.
     std::uint64_t size() const { return bytes_.size() / element_bytes(type_); }
 
+    /// The elements, in row order.
     std::span<std::byte const> bytes() const { return bytes_; }
 
     /// The elements, without a copy. Throws `data_error` if they are of another type or not aligned.

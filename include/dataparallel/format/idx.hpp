@@ -79,6 +79,7 @@ public:
     idx_records(any_storage const& from, std::vector<file_info> const& listed, idx_records_options const& options = {})
         : idx_records(from, listed, options, detail::common_idx_layout(from, listed)) {}
 
+    /// The IDX code of the elements' type.
     idx_type type() const { return layout_.type; }
 
     /// The dimensions of one record: {28, 28} for MNIST's images, and none for its labels.

@@ -91,6 +91,7 @@ public:
     /// Of every sequence, in tokens: what a planner takes. Valid while any copy of the source is.
     std::span<std::uint32_t const> lengths() const { return this->token_index().lengths(); }
 
+    /// How many there are. Each is a run of sequences.
     std::uint64_t documents() const { return this->token_index().documents(); }
 
     /// The sequences of a document.

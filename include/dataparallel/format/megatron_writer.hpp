@@ -46,6 +46,7 @@ public:
         is_open_ = true;
     }
 
+    /// Makes a document of the sequences that were added since the last.
     void end_document() {
         require_open();
         bounds_.push_back(lengths_.size());

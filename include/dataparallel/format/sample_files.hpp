@@ -159,6 +159,7 @@ public:
                        {options.max_record_bytes, options.detect_changes, options.late_sizes}),
           labelling_(std::make_shared<labelling const>(labelling{options.classes, find_labels(options)})) {}
 
+    /// Their names, by label.
     std::vector<std::string> const& classes() const { return labelling_->classes; }
 
     /// Every record's label, known without a read.

@@ -28,6 +28,7 @@ struct loaded_batch {
     std::vector<bad_record> bad;
     dataparallel::plan plan; ///< The epoch's, which keeps `step` and `batch` valid.
 
+    /// Whether it is there only to keep the ranks in step, and must weigh nothing.
     bool is_filler() const { return batch.is_filler(); }
     /// Whether it is this rank's last batch of the epoch.
     bool ends_epoch() const { return ends_step && step.number() == plan[plan.size() - 1].number(); }
@@ -71,6 +72,7 @@ public:
     /// Counts the steps whose last batch has been taken, not those that were fetched. It stays right after an error.
     dataparallel::checkpoint checkpoint() const { return core().place(); }
 
+    /// What has been delivered, read and waited for so far.
     loader_stats stats() const { return core().stats(); }
 
 private:

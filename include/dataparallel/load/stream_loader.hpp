@@ -29,6 +29,7 @@ struct loaded_stream_batch {
     std::vector<bad_record> bad;
     dataparallel::plan plan; ///< For the library's own use: it keeps `step` and `batch` valid.
 
+    /// Whether it is there only to keep the ranks in step, and must weigh nothing.
     bool is_filler() const { return batch.is_filler(); }
 };
 

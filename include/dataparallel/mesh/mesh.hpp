@@ -101,6 +101,7 @@ public:
     /// The axes along which ranks share one loader. The first rank of such a group owns it.
     axes sharing_axes() const { return ownership_.one_per_cp_group ? axes{axis::cp, axis::tp} : axes(axis::tp); }
 
+    /// Whether this rank loads batches, for itself and for the group along `sharing_axes()`.
     bool owns_loader() const { return needs_data() && coordinate(sharing_axes()) == 0; }
 
     /// Whether `open_on_owners` runs the factory here.

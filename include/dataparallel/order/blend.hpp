@@ -118,6 +118,7 @@ public:
         return {number, parts_->sources()[number][sample - firsts[number]]};
     }
 
+    /// The source, the item and the pass at a position.
     blend_draw draw(index position) const {
         auto const [number, item] = origin((*this)[position]);
         return {number, item, parts_->schedule().at(places_[position]).ordinal / parts_->sources()[number].size()};

@@ -146,9 +146,11 @@ public:
     int home_of(std::string_view name) const { return job().nodes[job().home_of(name)].rank; }
     /// The rank that serves this rank's node.
     int serving_rank() const { return job().nodes[job().mine].rank; }
+    /// How many the job has.
     int nodes() const { return static_cast<int>(job().nodes.size()); }
     /// Where this rank's node listens.
     std::string address() const { return job().nodes[job().mine].endpoint.address().to_string(); }
+    /// Where this rank's node listens, at `address()`.
     std::uint16_t port() const { return job().nodes[job().mine].endpoint.port(); }
 
     /// Also after `close`. A forked child counts its own reads, from 0.

@@ -130,10 +130,12 @@ public:
     /// Whether this is a repeat of what another batch holds, there to keep ranks in step. It must weigh nothing.
     bool is_filler() const { return filler_; }
 
+    /// Whether its plan was made with lengths, which pieces and counts of tokens need.
     bool has_lengths() const { return context_->has_lengths; }
     /// For the library's own use: whether its plan truncated or split any sample. If not, every piece is a whole
     /// sample.
     bool cuts_samples() const { return context_->cuts_samples; }
+    /// Whether it was budgeted as padded or as packed.
     batch_layout layout() const { return context_->layout; }
     /// What each length was rounded up to when it was budgeted.
     std::uint64_t multiple_of() const { return context_->multiple_of; }

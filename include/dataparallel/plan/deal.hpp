@@ -45,6 +45,7 @@ public:
         return step;
     }
 
+    /// The plan of the whole job.
     plan const& whole() const { return whole_; }
 
     // The rest is for the library's own use.

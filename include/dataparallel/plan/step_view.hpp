@@ -34,16 +34,19 @@ public:
     /// Its number within the epoch, which a resume or a skip does not change.
     std::uint64_t number() const { return number_; }
 
-    // Counts for the whole job, without filler, the same on every rank. They are worked out on each call, so keep
-    // them in a variable where steps are large.
+    /// The whole job's batches, without filler. Like the other counts, it is the same on every rank, and is
+    /// worked out on each call, so keep it in a variable where steps are large.
     std::uint64_t batches() const {
         if (given()) return given()->batches;
         return divided_ ? divided_->job_batches.size() : extent_.batches;
     }
+    /// The whole job's samples, without filler.
     std::uint64_t samples() const {
         return given() ? given()->samples : state_->list->samples(extent_.first_batch, extent_.batches);
     }
+    /// The whole job's tokens, without padding and filler.
     std::uint64_t tokens() const { return given_lengths() ? given()->tokens : sum(&batch_view::tokens); }
+    /// The whole job's tokens that carry a loss, without filler.
     std::uint64_t targets() const { return given_lengths() ? given()->targets : sum(&batch_view::targets); }
 
     /// For the library's own use: one of the job's `batches()`.

@@ -302,6 +302,7 @@ public:
         return views_[k];
     }
 
+    /// Gives record `k` its value.
     void set(std::size_t k, View view) {
         require_place(k);
         views_[k] = std::move(view);

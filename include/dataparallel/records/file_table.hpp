@@ -80,7 +80,9 @@ public:
         state_ = std::make_shared<state const>(state{std::move(made), std::move(firsts)});
     }
 
+    /// What the reader's messages start with.
     std::string const& format_name() const { return state_->listed->format; }
+    /// The list, in the sequence in which records are numbered.
     std::vector<file_info> const& files() const { return state_->listed->files; }
 
     /// The total size of the files before `files()[file]`. `file` may be their number.
@@ -100,6 +102,7 @@ public:
         return {state_->firsts[file], state_->firsts[file + 1] - state_->firsts[file]};
     }
 
+    /// The place in `files()` of the file that holds a record.
     std::size_t file_of(index record) const {
         require_run({record, 1});
         return detail::segment_of(state_->firsts, record);

@@ -32,6 +32,7 @@ public:
     auto begin() const { return detail::indirect_iterator<Record>(records_.data()); }
     auto end() const { return detail::indirect_iterator<Record>(records_.data() + size()); }
 
+    /// The part that record `k` comes from, and its number there.
     stream_origin origin(std::size_t k) const { return window_->origins[view_[k]]; }
 
     /// Whether this is a repeat, there to keep ranks in step. It must weigh nothing.
@@ -64,10 +65,13 @@ public:
     /// Its number within the epoch, also after a resume.
     std::uint64_t number() const { return number_; }
 
-    // Counts for the whole job, without filler. Tokens and targets throw `config_error` in a stream without lengths.
+    /// The whole job's batches, without filler.
     std::uint64_t batches() const { return whole_.batches; }
+    /// The whole job's samples, without filler.
     std::uint64_t samples() const { return whole_.samples; }
+    /// The whole job's tokens, without filler. Throws `config_error` in a stream without lengths.
     std::uint64_t tokens() const { return with_lengths().tokens; }
+    /// The same for the tokens that carry a loss.
     std::uint64_t targets() const { return with_lengths().targets; }
 
 private:

@@ -68,6 +68,7 @@ public:
         return state_->stats;
     }
 
+    /// Sets all counters to 0.
     void reset_stats() {
         std::scoped_lock const lock(state_->mutex);
         state_->stats = {};

@@ -75,6 +75,7 @@ public:
     /// From now on every collective throws `comm_error`, as if `rank` had died.
     void lose_rank(int rank) { script_->loss = detail::message("rank ", rank, " died (a scripted fault)"); }
 
+    /// The collectives that this rank has made, in order.
     std::vector<collective_call> const& calls() const { return script_->calls; }
     /// The answers that no collective has used.
     std::size_t unused_answers() const { return script_->replies.size(); }

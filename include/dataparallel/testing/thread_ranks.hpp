@@ -31,6 +31,7 @@ struct rank_outcome {
     std::string message;                ///< what `error` says
     std::vector<collective_call> calls; ///< the collectives that it entered, on all its communicators
 
+    /// Whether the rank returned without an error.
     bool ok() const { return !error; }
 };
 

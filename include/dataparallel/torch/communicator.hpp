@@ -53,6 +53,7 @@ public:
 
     int rank() const { return native_handle()->getRank(); }
     int size() const { return native_handle()->getSize(); }
+    /// The process group's back end, for calls of your own.
     c10::intrusive_ptr<c10d::Backend> const& native_handle() const { return state().backend; }
     /// For the library's own use.
     torch_communicator_options const& options() const { return options_; }

@@ -21,8 +21,9 @@ public:
         fill(batch_, 0, samples_);
     }
 
-    // Both are valid while any copy of the request or of the plan is.
+    /// Valid while any copy of the request or of the plan is.
     batch_view const& batch() const { return batch_; }
+    /// The step that holds the batch, valid as long as that is.
     step_view const& step() const { return step_; }
 
     /// Whether this is the rank's last batch of the step, after which gradients are reduced.

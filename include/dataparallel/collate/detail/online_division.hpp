@@ -2,6 +2,7 @@
 
 // What the online division works out without looking at the samples themselves.
 
+#include <dataparallel/collate/online_columns.hpp>
 #include <dataparallel/comm/guards.hpp>
 #include <dataparallel/order/order.hpp>
 #include <dataparallel/plan/divide.hpp>
@@ -20,19 +21,7 @@
 #include <variant>
 #include <vector>
 
-namespace dataparallel {
-
-/// What `divide_online` must know of the samples that a rank holds: an entry for each.
-struct online_columns {
-    /// They may come from `sequence_lengths`.
-    column lengths{};
-    /// As for `mask_prompts`. If it is empty, none of this rank's samples has a prompt.
-    column prompts{};
-    /// As for `train_on`, in place of `prompts`.
-    span_column spans{};
-};
-
-namespace detail {
+namespace dataparallel::detail {
 
 /// The columns of one rank's samples, or of all. Costs and amounts that are not given are empty.
 struct online_table {
@@ -211,5 +200,4 @@ private:
     dealt_view divided_; ///< of one step, or of none if no rank has a sample
 };
 
-} // namespace detail
-} // namespace dataparallel
+} // namespace dataparallel::detail

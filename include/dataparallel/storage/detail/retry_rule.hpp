@@ -2,6 +2,7 @@
 
 #include <dataparallel/core/count.hpp>
 #include <dataparallel/core/detail/digest.hpp>
+#include <dataparallel/storage/retry_stats.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -12,13 +13,7 @@
 #include <string_view>
 #include <thread>
 
-namespace dataparallel {
-
-struct retry_stats {
-    std::uint64_t retries = 0;
-};
-
-namespace detail {
+namespace dataparallel::detail {
 
 /// The default of every `max_retries`. It is a number that nobody would choose, and it fits an `int`.
 inline constexpr count retries_not_set = 1'000'000'007;
@@ -122,5 +117,4 @@ private:
     std::atomic<bool> has_given_up_ = false;
 };
 
-} // namespace detail
-} // namespace dataparallel
+} // namespace dataparallel::detail
