@@ -10,6 +10,7 @@ header_test(together together light "${CMAKE_CXX_COMPILER}" ${flags})
 header_test(misuse misuse "${CMAKE_CXX_COMPILER}" ${flags})
 
 if(DATAPARALLEL_TEST_ALL)
+  header_test(misuse_with_clang misuse clang++-19 ${flags})
   header_test(together_with_clang together all clang++-19 ${flags})
   # Boost 1.74 does not notice that libc++ has no std::result_of.
   header_test(together_with_libcxx together light clang++-19 -stdlib=libc++ -DBOOST_ASIO_HAS_STD_INVOKE_RESULT ${flags})
