@@ -26,7 +26,7 @@ std::string checkpoint_after_changes(std::uint64_t step) {
     for (std::uint64_t change = 0; change <= changes; ++change)
         at = dp::make_checkpoint(dp::blend_run(recipe_after(change), at).plan(),
                                  {.step = step * (change + 1) / (changes + 1)});
-    return dp::to_string(*at);
+    return dp::to_string(at.value_or(dp::checkpoint()));
 }
 
 std::string const& late_checkpoint() {
@@ -57,6 +57,7 @@ void resume_after_changes(benchmark::State& state) {
 void draw_after_changes(benchmark::State& state) {
     dp::run_recipe const recipe = recipe_after(changes);
     std::vector<dp::blend_source> sources;
+    sources.reserve(recipe.sources.size());
     for (dp::named_source const& source : recipe.sources)
         sources.push_back({source.items.value_or(dp::order()), source.weight});
     dp::blend_view const changed = dp::blend_run(recipe, dp::parse_checkpoint(late_checkpoint())).blend();

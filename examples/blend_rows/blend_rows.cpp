@@ -126,7 +126,8 @@ int main(int argc, char** argv) try {
                         .weights = {{"computers", 0.1}, {"people", 0.1}, {"science", 0.4}, {"literature", 0.4}}}};
     start_job(recipe, /*ranks=*/2, /*stop=*/160);
 
-    dp::checkpoint const at = dp::parse_checkpoint(saved.value().checkpoint);
+    if (!saved) throw dp::error("no job saved a checkpoint");
+    dp::checkpoint const at = dp::parse_checkpoint(saved->checkpoint);
     dp::blend_run const run(recipe, at);
     std::uint64_t repeats = 0;
     mixture history = read_history(run, at.step, repeats);

@@ -27,7 +27,8 @@ void check_lengths(Source const& source, LengthOf length_of) {
     try {
         auto const block = source.read({0, source.size()});
         auto const lengths = source.lengths();
-        for (std::size_t k = 0; k < source.size(); ++k) require(length_of(block[k]) == lengths.begin()[k]);
+        for (std::size_t k = 0; k < source.size(); ++k)
+            require(length_of(block[k]) == lengths.begin()[static_cast<std::ptrdiff_t>(k)]);
     } catch (dp::error const&) {
         require(false);
     }

@@ -39,7 +39,8 @@ void fuzz(std::string_view input) {
     auto const second = text.substr(head.size());
     next = records.records_of(1).first;
     auto const take = [&](dp::detail::found_line const& line) {
-        require(next < records.size() && block[next++] == second.substr(line.bare.offset, line.bare.size));
+        require(next < records.size());
+        require(block[next++] == second.substr(line.bare.offset, line.bare.size));
     };
     dp::detail::line_splitter lines(records, records.files()[1], true, dp::no_limit);
     while (lines.position() < second.size()) lines.add(second.substr(lines.position(), 1 + cut / 16), take);

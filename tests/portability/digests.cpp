@@ -126,6 +126,7 @@ void check_plans() {
     expect("pack of ends", 0x156fe3dd214b91c0,
            order | dp::pack(lengths, {.max_tokens = 256, .oversize = dp::oversize::keep_end}));
     std::vector<std::vector<std::uint64_t>> lists;
+    lists.reserve(lengths.size());
     for (std::uint64_t sample = 0; sample < lengths.size(); ++sample)
         lists.emplace_back(1 + sample % 3, lengths[sample]);
     expect("pack of sequences", 0x3115e8670d74d9fe,

@@ -137,7 +137,9 @@ private:
         std::vector<indexed_message> dictionaries;
         std::uint64_t fresh = 0; // The first dictionary since the last batch.
         std::uint64_t at = arrow_stream::prefix_bytes + unit.schema_bytes;
-        for (bool is_first = true; std::uint64_t const metadata_bytes = metadata_bytes_at(at);) {
+        for (bool is_first = true;;) {
+            std::uint64_t const metadata_bytes = metadata_bytes_at(at);
+            if (metadata_bytes == 0) break;
             auto const message = arrow_stream::open_message(*input_, {at, metadata_bytes});
             unit.batch = {at, metadata_bytes, static_cast<std::uint64_t>(message->body_length())};
             at += arrow_stream::prefix_bytes + metadata_bytes;

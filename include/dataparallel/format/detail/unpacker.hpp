@@ -84,9 +84,11 @@ public:
     /// As a `byte_stream`.
     std::span<std::byte const> next() {
         while (!has_ended_) {
-            auto const piece = gzip_ ? gzip_->next() : has_data_ ? other_->next_data() : std::span<std::byte const>();
+            auto const piece = gzip_                 ? gzip_->next()
+                               : other_ && has_data_ ? other_->next_data()
+                                                     : std::span<std::byte const>();
             if (!piece.empty()) return piece;
-            auto const end = gzip_ ? gzip_->consumed() : start_ + other_->consumed();
+            auto const end = gzip_ ? gzip_->consumed() : other_ ? start_ + other_->consumed() : start_;
             window_.seek(end);
             if (!gzip_ && end != start_ && window_.head().starts_with(lz4_start))
                 start(::archive_read_support_filter_lz4); // libarchive stops at an empty frame of LZ4.
