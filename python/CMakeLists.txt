@@ -21,6 +21,7 @@ if(missing)
                       "  apt install ${missing}\n"
                       "If they are installed elsewhere, add their prefix to the environment's CMAKE_PREFIX_PATH.")
 endif()
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
 
 include(../cmake/dataparallel-components.cmake)
@@ -31,7 +32,7 @@ option(DATAPARALLEL_ONE_UNIT "Compile the module's sources as one unit" ON)
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(_core PROPERTIES UNITY_BUILD ${DATAPARALLEL_ONE_UNIT} UNITY_BUILD_BATCH_SIZE 0)
-target_link_libraries(_core PRIVATE dataparallel::format dataparallel::stored_plan)
+target_link_libraries(_core PRIVATE dataparallel::format dataparallel::stored_plan Python::NumPy)
 target_compile_options(_core PRIVATE -Wall -Wextra -Wconversion -Wshadow)
 
 nanobind_add_stub(stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)

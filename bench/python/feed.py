@@ -78,13 +78,13 @@ def compare(program: str, folder: Path, starts: np.ndarray, max_tokens: int) -> 
         make = partial(dp.feed, comm, dp.mesh(comm), plan_of, source, collate, as_tensor=as_tensor)
         return rate(lambda: (batch.data for batch in make(epochs=EPOCHS, workers=workers)))
 
-    # The DataLoader is given the packs, and is not charged for planning them.
+    # The DataLoader is given the packs, and is not charged for planning them. Its workers are slow, so get a tenth.
     packs = [list(batch) for step in plan_of(0) for batch in step][: 20_000_000 // max_tokens]
     documents = MappedDocuments(folder, starts)
 
     def in_data_loader(workers: int) -> float:
-        make = partial(torch.utils.data.DataLoader, documents, batch_sampler=packs, collate_fn=pack_documents)
-        return rate(partial(make, num_workers=workers))
+        make = partial(torch.utils.data.DataLoader, documents, collate_fn=pack_documents)
+        return rate(partial(make, batch_sampler=packs[: len(packs) // 10] if workers else packs, num_workers=workers))
 
     ways: dict[str, Callable[[int], float]] = {
         "C++": in_cpp,
@@ -104,5 +104,5 @@ def compare(program: str, folder: Path, starts: np.ndarray, max_tokens: int) -> 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         corpus = write_corpus(Path(temporary))
-        for size in sys.argv[2:] or ["8192", "65536"]:
+        for size in sys.argv[2:] or ["8192"]:
             compare(sys.argv[1], Path(temporary), corpus, int(size))

@@ -8,6 +8,8 @@
 #include <dataparallel/load/detail/feed_data.hpp>
 
 #include <nanobind/stl/string_view.h>
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
 
 #include <array>
 #include <memory>
@@ -15,19 +17,21 @@
 namespace dataparallel::python {
 namespace {
 
+/// Through NumPy's C interface, which is several times as quick as nanobind's way through a buffer.
 nb::object array_over(array_view const& values, nb::handle owner) {
-    auto const type = with_element_type(values.type(), []<class T>(T) {
-        if constexpr (std::same_as<T, float16>)
-            return nb::dlpack::dtype{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16, 1};
-        else
-            return nb::dtype<T>();
-    });
-    std::array<std::size_t, 8> shape{};
+    // In the order of `element_type`.
+    constexpr std::array<int, 12> types{NPY_BOOL,   NPY_INT8,  NPY_UINT8,  NPY_INT16,   NPY_UINT16,  NPY_INT32,
+                                        NPY_UINT32, NPY_INT64, NPY_UINT64, NPY_FLOAT16, NPY_FLOAT32, NPY_FLOAT64};
+    std::array<npy_intp, 8> shape{};
     std::ranges::copy(values.shape(), shape.begin());
-    // Nothing else refers to the batch, so Python may write to it. An empty array needs an address too.
-    void* const first =
-        values.size() != 0 ? const_cast<std::byte*>(values.bytes().data()) : static_cast<void*>(owner.ptr());
-    return nb::ndarray<nb::numpy>(first, values.shape().size(), shape.data(), owner, nullptr, type).cast();
+    // Nothing else refers to the batch, so Python may write to it.
+    nb::object array = nb::steal(PyArray_SimpleNewFromData(static_cast<int>(values.shape().size()), shape.data(),
+                                                           types.at(static_cast<std::size_t>(values.type())),
+                                                           const_cast<std::byte*>(values.bytes().data())));
+    if (!array.is_valid() ||
+        PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()), owner.inc_ref().ptr()) != 0)
+        throw nb::python_error();
+    return array;
 }
 
 python_batch collate_arrays_of(collate_options const& options, owning_batch const& batch,
@@ -66,14 +70,15 @@ batch_dictionary as_dictionary(python_batch batch, nb::handle as_tensor) {
     auto held = std::make_unique<python_batch>(std::move(batch));
     nb::capsule const owner(held.get(), [](void* unused) noexcept { delete static_cast<python_batch*>(unused); });
     python_batch const& kept = *held.release();
-    // Presets name some arrays twice in a row, for queries and for keys. Those are converted once.
-    std::byte const* last_values = nullptr;
-    nb::object last_array;
+    // An array that has several names is one object, which TransformerEngine looks at to choose its kernel.
+    std::vector<std::pair<std::byte const*, nb::object>> arrays;
+    arrays.reserve(8);
     auto const to_python = [&]<class Value>(Value const& value) -> nb::object {
         if constexpr (std::same_as<Value, array_view>) {
-            if (std::exchange(last_values, value.bytes().data()) != value.bytes().data() || value.size() == 0)
-                last_array = as_tensor.is_valid() ? as_tensor(array_over(value, owner)) : array_over(value, owner);
-            return last_array;
+            for (auto const& [first, array] : arrays)
+                if (first == value.bytes().data() && value.size() != 0) return array;
+            nb::object const array = array_over(value, owner);
+            return arrays.emplace_back(value.bytes().data(), as_tensor.is_valid() ? as_tensor(array) : array).second;
         } else {
             return nb::cast(value);
         }
@@ -88,6 +93,7 @@ batch_dictionary as_dictionary(python_batch batch, nb::handle as_tensor) {
 }
 
 void bind_collation(nb::module_& module) {
+    if (PyArray_ImportNumPyAPI() != 0) throw nb::python_error();
     nb::enum_<preset>(module, "preset", "The library whose names and conventions a batch has.")
         .value("none", preset::none, "Our own: tokens, labels, positions, segments, mask, offsets, padded_offsets.")
         .value("hugging_face", preset::hugging_face, "The keywords of a causal model of Transformers.")

@@ -19,7 +19,7 @@ if(DATAPARALLEL_TEST_ALL)
 
   # It is never built: it gives scripts/lint the module's compile command.
   execute_process(COMMAND "${DATAPARALLEL_PYTHON}" -c
-                          "import nanobind, sysconfig; print(nanobind.include_dir(), sysconfig.get_path('include'), sep=';', end='')"
+                          "import nanobind, numpy, sysconfig; print(nanobind.include_dir(), numpy.get_include(), sysconfig.get_path('include'), sep=';', end='')"
                   OUTPUT_VARIABLE python_headers COMMAND_ERROR_IS_FATAL ANY)
   file(GLOB module_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/python/src/*.cpp")
   dataparallel_program(python_module SOURCES ${module_sources} COMPONENTS format stored_plan)

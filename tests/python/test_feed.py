@@ -63,7 +63,8 @@ def test_presets_name_and_group_the_values(files):
     assert data["attention"]["cu_seqlens_q"].equal(torch.from_numpy(plain["offsets"]))
     assert data["attention"]["max_seqlen_k"] == np.diff(plain["offsets"]).max()
     assert next(feed_of(files, dp.collate_tokens(preset="hugging_face"))).data["use_cache"] is False
-    assert next(feed_of(files, dp.collate_tokens(preset="megatron"))).data["packed_seq_params"]["qkv_format"] == "thd"
+    packed = next(feed_of(files, dp.collate_tokens(preset="megatron"))).data["packed_seq_params"]
+    assert packed["qkv_format"] == "thd" and packed["cu_seqlens_q_padded"] is packed["cu_seqlens_q"]
 
 
 def test_megatron_files_and_cached_indexes(tmp_path):
