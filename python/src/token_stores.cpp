@@ -115,6 +115,7 @@ parsed_records as_parsed(nb::handle results) {
 }
 
 nb::object text_of_line(std::string_view line) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it
     nb::object text = nb::steal(PyUnicode_DecodeUTF8(line.data(), std::ssize(line), nullptr));
     if (text.is_valid()) return text;
     PyErr_Clear();
