@@ -139,3 +139,11 @@ def test_the_manuals_programs_run(tmp_path):
     program = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL))
     assert "batch_sampler" in program
     subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path, timeout=120)
+
+
+def test_the_readmes_program_runs(tmp_path):
+    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (tmp_path / "data").mkdir()
+    np.save(tmp_path / "data/tokens.npy", np.array([1, 2, 3, 50256] * 10_000, dtype=np.uint16))
+    done = subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path, timeout=120, capture_output=True)
+    assert done.stdout.count(b"True") == 3  # A step in each epoch.
