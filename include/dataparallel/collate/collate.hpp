@@ -6,6 +6,8 @@
 #include <dataparallel/collate/load_context.hpp>
 #include <dataparallel/collate/token_batch.hpp>
 
+#include <algorithm>
+#include <array>
 #include <concepts>
 #include <cstdint>
 #include <limits>
@@ -71,6 +73,16 @@ inline entry_list entries_for(std::uint64_t given, batch_view const* batch, std:
     return {given, batch, left_out};
 }
 
+inline void prefetch_spans(batch_view const& batch) {
+    auto const& trained = batch.context().trained;
+    std::array<index, 64> samples{};
+    for (std::uint64_t first = 0; trained && first < batch.size(); first += samples.size()) {
+        auto const some = std::span(samples).first(std::min<std::uint64_t>(samples.size(), batch.size() - first));
+        fill(batch, first, some);
+        trained->prefetch(some);
+    }
+}
+
 /// Writes each sequence of a piece, with labels only in the trained spans. Returns false if a token does not fit.
 template <class Writer, class Token>
 [[nodiscard]] bool write_sequences(Writer& writer, batch_context const& context, piece const& part,
@@ -107,6 +119,7 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
     bool const has_sequences = planned && batch->context().sequences;
     bool const has_spans = has_sequences || (planned && batch->context().trained);
     check_preset(options, takes_preset<Into>);
+    if (has_spans) prefetch_spans(*batch);
     slot_layout layout(batch, options);
     for (std::uint64_t k = 0; k < entries.size; ++k) {
         // Asking for every start at once overlaps the misses of the cache and of the page tables.
@@ -116,7 +129,6 @@ auto collate_entries(entry_list const entries, Sequence const& sequence, Into& i
             continue;
         }
         piece const part = pieces[entries.place_of(k)];
-        if (auto const& trained = batch->context().trained) trained->prefetch(part.sample);
         if constexpr (IsStored) cut_piece(tokens_in(sequence(k)), part, cuts);
         for_each_sequence(batch->context(), part, [&](piece const& each) { layout.measure(each.length); });
     }

@@ -11,6 +11,7 @@
 #include <limits>
 #include <memory>
 #include <ranges>
+#include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -74,9 +75,10 @@ public:
         spans_of_(sample, visitor);
     }
 
-    void prefetch(index sample) const override {
-        if constexpr (requires { spans_of_.prefetch(sample); })
-            if (sample < size_) spans_of_.prefetch(sample);
+    void prefetch(std::span<index const> samples) const override {
+        if constexpr (requires { spans_of_.prefetch(samples); })
+            if (std::ranges::all_of(samples, [this](index sample) { return sample < size_; }))
+                spans_of_.prefetch(samples);
     }
 
 private:
@@ -124,24 +126,32 @@ inline std::shared_ptr<span_source const> copy_spans(span_source const& from, st
                                                  : copy_spans_as<std::uint64_t>(from, size, what, spans);
 }
 
-/// The lists from `begin` on, which `owner` keeps alive.
-template <class Iterator, class VisitList>
+/// The spans that `visit_list` finds in each of the lists.
+template <class Lists, class VisitList>
 struct listed_spans {
-    Iterator begin;
-    std::shared_ptr<void const> owner;
+    std::shared_ptr<Lists> lists;
     VisitList visit_list;
+    std::ranges::iterator_t<Lists> begin = std::ranges::begin(*lists);
 
-    decltype(auto) list(index sample) const { return begin[static_cast<std::iter_difference_t<Iterator>>(sample)]; }
+    decltype(auto) list(index sample) const {
+        return begin[static_cast<std::ranges::range_difference_t<Lists>>(sample)];
+    }
     void operator()(index sample, span_visitor visitor) const { visit_list(list(sample), sample, visitor); }
 
-    /// Only for lists that lie in memory, and are not made on the spot.
-    void prefetch(index sample) const
-        requires std::ranges::contiguous_range<std::iter_reference_t<Iterator>> &&
-                 std::ranges::borrowed_range<std::iter_reference_t<Iterator>>
+    /// Only for lists that lie in memory, and are not made on the spot. g++ drops calls that only prefetch.
+    [[gnu::always_inline]] void prefetch(std::span<index const> samples) const
+        requires std::ranges::contiguous_range<std::ranges::range_reference_t<Lists>> &&
+                 std::ranges::borrowed_range<std::ranges::range_reference_t<Lists>>
     {
-        auto&& items = list(sample);
-        __builtin_prefetch(std::ranges::data(items));
-        __builtin_prefetch(std::ranges::data(items) + std::ranges::distance(items));
+        if constexpr (requires { lists->prefetch(samples); }) {
+            lists->prefetch(samples);
+        } else {
+            for (index const sample : samples) {
+                auto&& items = list(sample);
+                __builtin_prefetch(std::ranges::data(items));
+                __builtin_prefetch(std::ranges::data(items) + std::ranges::distance(items));
+            }
+        }
     }
 };
 
@@ -150,15 +160,14 @@ template <range_of_lists Lists, class VisitList>
 std::shared_ptr<span_source const> spans_of_lists(Lists&& lists, char const* what, VisitList visit_list) {
     using plain = std::remove_cvref_t<Lists>;
     auto const size = static_cast<std::uint64_t>(std::ranges::size(lists));
-    auto const over = [&](auto begin, std::shared_ptr<void const> owner) {
-        return compute_spans(size, what, listed_spans<decltype(begin), VisitList>{begin, std::move(owner), visit_list});
+    auto const over = [&]<class View>(std::shared_ptr<View> held) {
+        return compute_spans(size, what, listed_spans<View, VisitList>{std::move(held), visit_list});
     };
-    if constexpr (std::ranges::view<plain> || std::derived_from<plain, ::ranges::view_base>) {
-        auto const held = std::make_shared<plain>(std::forward<Lists>(lists));
-        return over(std::ranges::begin(*held), held);
-    } else {
-        return copy_spans(*over(std::ranges::begin(lists), nullptr), size, what);
-    }
+    if constexpr (std::ranges::view<plain> || std::derived_from<plain, ::ranges::view_base>)
+        return over(std::make_shared<plain>(std::forward<Lists>(lists)));
+    else
+        return copy_spans(*over(std::make_shared<std::ranges::ref_view<std::remove_reference_t<Lists>>>(lists)), size,
+                          what);
 }
 
 } // namespace detail

@@ -206,8 +206,13 @@ template <class Token>
 template <class T>
 void fill_slots(T* to, std::size_t size, T value) {
     constexpr std::size_t block = 32 / sizeof(T);
-    for (; size >= block; size -= block) to = std::fill_n(to, block, value);
-    std::fill_n(to, size, value);
+    constexpr std::size_t blocks = 8;
+    if (size < block) return void(std::fill_n(to, size, value));
+    // Blocks past the end are moved back onto it, which costs less than a loop whose end is mispredicted.
+    for (std::size_t at = 0; at < size; at += blocks * block) {
+        DATAPARALLEL_UNROLL(8)
+        for (std::size_t k = 0; k < blocks; ++k) std::fill_n(to + std::min(at + k * block, size - block), block, value);
+    }
 }
 
 /// The place of the first `wanted` in [at, end), or `end`.

@@ -3,6 +3,7 @@
 #include <dataparallel/core/count.hpp>
 
 #include <cstdint>
+#include <span>
 
 namespace dataparallel::detail {
 
@@ -30,8 +31,8 @@ public:
     /// Visits them in ascending order, and none overlaps another. Throws `data_error` for a sample that it lacks.
     virtual void visit(index sample, span_visitor visitor) const = 0;
 
-    /// Says that the sample is about to be visited. Asking for many at once overlaps their misses of the cache.
-    virtual void prefetch(index /*sample*/) const {}
+    /// Says that the samples are about to be visited. Asking for many at once overlaps their misses of the cache.
+    virtual void prefetch(std::span<index const> /*samples*/) const {}
 
     template <class Visit>
     void for_each(index sample, Visit const& each) const {

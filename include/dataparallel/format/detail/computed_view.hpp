@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 
 namespace dataparallel::detail {
@@ -22,6 +23,13 @@ public:
     auto operator[](index position) const {
         if (position >= size_) fail<data_error>("there is no record ", position, " among ", size_);
         return (*value_of_)(position);
+    }
+
+    /// Says that these values are about to be used, if the function cares to know.
+    void prefetch(std::span<index const> positions) const
+        requires requires(ValueOf const& value_of) { value_of.prefetch(positions); }
+    {
+        value_of_->prefetch(positions);
     }
 
 private:

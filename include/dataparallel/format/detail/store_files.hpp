@@ -86,6 +86,22 @@ struct mapped_lists {
         auto const bounds = starts.checked(list, 2);
         return items.checked(bounds[0], bounds[1] - bounds[0]);
     }
+
+    /// Loads a byte of the start, middle and end of each, in a loop so short that the misses of many lists overlap.
+    /// A processor would drop most such requests if they were only hints.
+    void prefetch(std::span<index const> lists) const {
+        auto const bounds = starts.unchecked();
+        auto const all = items.unchecked();
+        for (index const list : lists) {
+            std::uint64_t const first = bounds[list];
+            std::uint64_t const end = bounds[list + 1];
+            if (first >= end || end > all.size()) continue;
+            auto const load = [&](std::uint64_t k) -> char { return *reinterpret_cast<char const volatile*>(&all[k]); };
+            load(first);
+            load((first + end) / 2);
+            load(end - 1);
+        }
+    }
 };
 
 /// What the parts of a store say about their samples, joined.
