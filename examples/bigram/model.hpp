@@ -12,12 +12,12 @@
 
 namespace dp = dataparallel;
 
-using numbers = std::vector<double>;
-
 /// A table of logits, a row for each token and a column for each next token, trained with AdaGrad.
 /// Tensor-parallel ranks each hold some of the columns; data and context-parallel ranks hold replicas.
 class bigram_model {
 public:
+    using numbers = std::vector<double>;
+
     bigram_model(dp::any_communicator& comm, dp::mesh const& mesh, std::size_t vocabulary)
         : tensor_(dp::subgroup(comm, mesh, dp::axis::tp)),
           replicas_(dp::subgroup(comm, mesh, {dp::axis::dp, dp::axis::cp})),
