@@ -2,11 +2,18 @@
 
 #include "plans.hpp"
 
+#include <dataparallel/comm/object_bytes.hpp>
 #include <dataparallel/testing/thread_ranks.hpp>
 
 #include <support/files.hpp>
 
 namespace {
+
+struct checkpoint_with_loss : dp::checkpoint {
+    double loss = 0;
+};
+
+void serialize(auto& archive, checkpoint_with_loss& saved) { archive(saved.step, saved.loss); }
 
 dp::checkpoint through_text(dp::plan const& plan, std::uint64_t step) {
     return dp::parse_checkpoint(dp::to_string(dp::make_checkpoint(plan, {.step = step})));
@@ -165,6 +172,22 @@ TEST_CASE("a checkpoint carries skipped steps, through text and through the coll
         changed[k] ^= 1;
         CHECK_THROWS_AS(dp::parse_checkpoint(changed), dp::checkpoint_error);
     }
+}
+
+TEST_CASE("a program of release 1.0 may edit a checkpoint, store its fields, and serialize a type made of it") {
+    dp::plan const plan = in_steps_of_16(shuffled(500));
+    dp::checkpoint at = through_text(plan | dp::skip_steps({.first = 2, .steps = 3}), 8);
+    dp::checkpoint const fields{at.epoch,          at.step,           at.size,       at.order_digest,
+                                at.lengths_digest, at.options_digest, at.data_digest};
+    CHECK(fields == at);
+    CHECK((plan | dp::resume(dp::parse_checkpoint(dp::to_string(fields))))[0].number() == 8);
+    at.step = 0;
+    CHECK((plan | dp::resume(at)).size() == plan.size() - 3);
+    ++at.epoch; // The skip was of the epoch before.
+    CHECK((plan | dp::resume(at)).size() == plan.size());
+    CHECK((plan | dp::resume(dp::parse_checkpoint(dp::to_string(at)))).size() == plan.size());
+    CHECK((plan | dp::resume(dp::from_bytes<dp::checkpoint>(dp::to_bytes(at)))).size() == plan.size());
+    CHECK(dp::from_bytes<checkpoint_with_loss>(dp::to_bytes(checkpoint_with_loss{at, 2.5})).loss == 2.5);
 }
 
 TEST_CASE("a stored checkpoint of version 2 resumes on a longer plan, with its skip") {

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -35,9 +36,10 @@ struct checkpoint {
     /// For the library's own use: the steps that are done or skipped, and the stages of a `blend_run`.
     detail::checkpoint_history history{};
 
-    /// For the collectives.
-    void serialize(auto& archive) {
-        archive(epoch, step, size, order_digest, lengths_digest, options_digest, data_digest, history);
+    /// For the collectives. As a friend, it yields to a user's own, and a derived type does not inherit it.
+    friend void serialize(auto& archive, std::same_as<checkpoint> auto& at) {
+        archive(at.epoch, at.step, at.size, at.order_digest, at.lengths_digest, at.options_digest, at.data_digest,
+                at.history);
     }
 
     /// Whether both are the same place in the same plan. Skipped steps and the version of the text do not count.
@@ -100,7 +102,7 @@ inline checkpoint checkpoint_of(plan_state const& state, checkpoint_options cons
     if (state.run && at.step < state.step_of_batch(0))
         fail<config_error>("make_checkpoint: step is ", at.step, " but the run was changed at step ",
                            state.step_of_batch(0), "; count the steps of the whole run");
-    at.history = {done_steps_of(state, at.step), state.skipped, state.run};
+    at.history = {done_steps_of(state, at.step), state.skipped, state.run, at.epoch};
     return at;
 }
 
@@ -215,7 +217,8 @@ inline plan rest_of(plan const& whole, checkpoint const& at, resume_rules rules)
     if (at.step > whole.state().steps)
         fail<checkpoint_error>("resume: the checkpoint is at step ", at.step, " but the epoch has ",
                                whole.state().steps, " steps");
-    return at.history.skipped == whole.state().skipped ? plan(whole, at.step) : rest_with_skips(whole, at, rules);
+    if (at.history.skipped == whole.state().skipped || at.history.skips_in_another(at.epoch)) return {whole, at.step};
+    return rest_with_skips(whole, at, rules);
 }
 
 /// The resumes that turned to a plan of release 1.0, while the plan that went in or came out lives. They are kept for

@@ -129,7 +129,9 @@ inline checkpoint_history read_history(checkpoint_reader& reader) {
 } // namespace detail
 
 /// One line of ASCII text, to be stored with the model.
-inline std::string to_string(checkpoint const& at) {
+inline std::string to_string(checkpoint const& given) {
+    checkpoint at = given;
+    if (at.history.skips_in_another(at.epoch)) at.history.skipped.clear();
     std::string text =
         detail::message(detail::checkpoint_magic, " version=", at.history.is_empty() ? 1 : detail::checkpoint_version);
     for (auto const& [name, value, base] : detail::checkpoint_fields)
@@ -145,6 +147,7 @@ inline checkpoint parse_checkpoint(std::string_view text) {
     checkpoint at;
     for (auto const& [name, value, base] : detail::checkpoint_fields) at.*value = reader.field(name, base);
     if (version > 1) at.history = detail::read_history(reader);
+    at.history.epoch = at.epoch;
     reader.close(detail::check_digest(at));
     return at;
 }

@@ -44,6 +44,10 @@ struct checkpoint_history {
     /// Ascending and apart. They may reach past the steps that are done.
     std::vector<step_range> skipped{};
     std::shared_ptr<run_record const> run{};
+    /// The epoch in which those steps are skipped. A program may have changed the checkpoint's since.
+    std::uint64_t epoch = 0;
+
+    bool skips_in_another(std::uint64_t given_epoch) const { return !skipped.empty() && epoch != given_epoch; }
 
     /// Then version 1 says all.
     bool is_empty() const { return done == done_steps() && skipped.empty() && !run; }
@@ -54,12 +58,13 @@ struct checkpoint_history {
         std::vector<std::pair<std::uint64_t, std::uint64_t>> gaps;
         gaps.reserve(skipped.size());
         for (step_range const gap : skipped) gaps.emplace_back(gap.first, gap.end);
-        checkpoint_history sent{done};
+        checkpoint_history sent{.done = done, .epoch = epoch};
         std::string text = run ? run->text : std::string();
-        archive(sent.done, gaps, text);
+        archive(sent.done, gaps, text, sent.epoch);
         for (auto const& [first, end] : gaps) sent.skipped.push_back({first, end});
         if (!text.empty()) sent.run = std::make_shared<run_record const>(std::move(text));
-        if (sent.done != done || sent.skipped != skipped || sent.run_digest() != run_digest()) *this = std::move(sent);
+        if (sent.done != done || sent.skipped != skipped || sent.run_digest() != run_digest() || sent.epoch != epoch)
+            *this = std::move(sent);
     }
 };
 
