@@ -244,8 +244,42 @@ TEST_CASE("a source that shrank, was replaced or was renamed is refused by name"
     CHECK_THROWS_WITH(with({"code", 1, code, shuffled(1000)}), says("'code' was replaced: the items"));
     CHECK_THROWS_WITH(with({.name = "code", .lengths = code, .identity = "v2"}),
                       says("'code' was replaced: the identity"));
+    CHECK_THROWS_WITH(with({"code", 0}), says("'code' had lengths, and now has none"));
+    CHECK_THROWS_WITH(with({"code", 0, {}, dp::indices(1000)}), says("'code' had lengths, and now has none"));
     CHECK_THROWS_WITH(with({"Code", 1, code}), says("'Code' has the lengths of 'code'"));
     CHECK_THROWS_AS(with({"code", 1, random_lengths(999, 40, 2)}), dp::checkpoint_error);
+}
+
+TEST_CASE("lanes go through one pass together, however far off the run's end is") {
+    dp::blend_run const run({.sources = {{.name = "web", .items = dp::indices(4000), .block_size = 10}},
+                             .batching = dp::batch_options{.size = 2, .batches_per_step = 8},
+                             .until = {.step = 1'000'000'000},
+                             .lanes = 8,
+                             .buffer = 20});
+    std::set<dp::index> documents;
+    for (dp::document_use const& use : uses_in(run, 0, 250)) documents.insert(use.document);
+    CHECK(documents.size() == 4000);
+}
+
+TEST_CASE("a rare source keeps its share, however often the run changes") {
+    dp::run_recipe recipe = web_and_code();
+    recipe.sources[1].weight = 0.03;
+    std::optional<dp::checkpoint> at;
+    double code = 0;
+    for (std::uint64_t step = 0; step < 100; step += 2) {
+        recipe.sources[0].weight += 1e-5;
+        dp::blend_run const run(recipe, at);
+        for (dp::document_use const& use : uses_in(run, step, step + 2)) code += use.source == "code" ? 1 : 0;
+        at = stopped_at(run.plan(), step + 2);
+    }
+    CHECK(code == Approx(1600 * 0.03 / 3.03).margin(1));
+}
+
+TEST_CASE("a checkpoint cannot be set back to before its run's last change") {
+    dp::run_recipe recipe;
+    dp::checkpoint at = eventful_run(recipe);
+    at.step = 76;
+    CHECK_THROWS_WITH(dp::blend_run(recipe, at), says("its run was changed at step 77"));
 }
 
 TEST_CASE("a recipe that cannot work is refused, with the remedy") {

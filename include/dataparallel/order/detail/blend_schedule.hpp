@@ -26,6 +26,11 @@ public:
 
     explicit blend_schedule(std::size_t sources) : drawn_(sources), due_(sources) {}
 
+    /// Before the first phase: the source starts so far behind its share, in the units of `blend_tree`.
+    void start_behind(std::size_t source, std::int64_t behind) {
+        due_[source] = static_cast<uint128>(behind) << (64 - blend_tree::lag_bits);
+    }
+
     /// Appends `size` positions, at least one. The weights sum to less than 2^64.
     void add_phase(std::vector<std::uint64_t> const& weights, std::uint64_t size) {
         auto const total = static_cast<std::uint64_t>(total_weight(weights));

@@ -205,13 +205,15 @@ private:
 
     static void require_continued(named_source const& source, order const& items, source_version const& now,
                                   source_version const& then) {
+        if (now.lengths_digest == 0 && then.lengths_digest != 0 && then.items != 0)
+            fail<checkpoint_error>("blend_run: the source '", source.name, "' had lengths, and now has none; give ",
+                                   "them, also with weight 0, or leave the source out");
         if (now.items < then.items)
             fail<checkpoint_error>("blend_run: the source '", source.name, "' shrank from ", then.items, " to ",
                                    now.items, " documents; restore it, or list it under a new name to start it again");
         source_version const part = now.items == then.items ? now : version_of(items, source.lengths, then.items);
         char const* what = nullptr;
-        if (part.lengths_digest != then.lengths_digest && part.lengths_digest != 0 && then.lengths_digest != 0)
-            what = "lengths";
+        if (part.lengths_digest != then.lengths_digest && then.lengths_digest != 0) what = "lengths";
         if (part.items_digest != then.items_digest) what = "items";
         if (now.identity_digest != then.identity_digest) what = "identity";
         if (what != nullptr && then.items != 0)

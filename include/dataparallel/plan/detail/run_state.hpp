@@ -65,9 +65,11 @@ private:
                 "blend_run: the checkpoint is not of a blend_run, so it does not know the sources' places; ",
                 "resume it on its own plan, with future_may_differ for later changes");
         run_history history = parse_history(saved.history.run->text);
-        history_reader::require(saved.order_digest == saved.history.run->digest &&
-                                    saved.step >= history.stages.back().first_step,
-                                "its last stage");
+        history_reader::require(saved.order_digest == saved.history.run->digest, "its last stage");
+        if (std::uint64_t const changed = history.stages.back().first_step; saved.step < changed)
+            fail<checkpoint_error>("blend_run: the checkpoint's step is ", saved.step,
+                                   " but its run was changed at step ", changed,
+                                   "; to go back, use a checkpoint from before that change");
         return history;
     }
 

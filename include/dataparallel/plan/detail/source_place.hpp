@@ -158,6 +158,8 @@ struct run_place {
     std::vector<source_place> sources;
     /// Unless it has rows, they are counted by each source's mean length.
     std::uint64_t tokens = 0;
+    /// For each source, how far short stages have left it behind its share, in the units of `blend_tree`.
+    std::vector<std::int64_t> lags;
 };
 
 } // namespace dataparallel::detail

@@ -84,6 +84,7 @@ public:
 
     /// Where the run stands after some of the stage's draws.
     run_place after(draw_sets const& draws) && {
+        carry_lags(draws);
         for (std::size_t k = 0; k < draws.size(); ++k) {
             source_place& place = start_.sources[recipe().sources[k]];
             std::uint64_t const before = place.units_given();
@@ -96,9 +97,10 @@ public:
 
 private:
     /// Appends the cuts of one phase. Each lane gets a stretch of the phase, so the passes among them are shared out:
-    /// then all lanes end a pass together, and nothing comes again before all has come.
+    /// then all lanes end a pass together, and nothing comes again before all has come. Late passes are shared out
+    /// several at a time, so that the table stays small however far off the run's end is.
     void add_cuts(std::size_t source, interval drawn) {
-        constexpr std::uint64_t most_rounds = 64;
+        constexpr std::uint64_t single_passes = 64;
         std::uint64_t const lanes = recipe().lanes;
         if (lanes == 1 || drawn.size() == 0) return cuts_[source].append(drawn);
         source_place const& from = place(source);
@@ -107,7 +109,8 @@ private:
         std::uint64_t const last = from.locate(from.left()[(drawn.end - 1) * each]).pass;
         if (first == last) return cuts_[source].append(drawn);
         std::vector<index> ends;
-        for (std::uint64_t pass = first + 1; pass <= last; pass += ceil_div(last - first, most_rounds))
+        for (std::uint64_t pass = first + 1; pass <= last;
+             pass += pass - first < single_passes ? 1 : (pass - first) / 4)
             ends.push_back(ceil_div(from.left().size_below(from.start_of_pass(pass)), each));
         ends.push_back(drawn.end);
         // The lanes below `lane` get as many of a round as they would if all cuts of the phase were dealt in turn.
@@ -121,6 +124,39 @@ private:
                                       start + (dealt(lane + 1, end) - dealt(lane + 1, start))});
                 start = end;
             }
+        }
+    }
+
+    /// What each source's shares of the first `positions` positions come to, in the units of `blend_tree`.
+    std::vector<uint128> draws_due(std::uint64_t positions) const {
+        std::vector<uint128> due(cuts_.size());
+        for (std::size_t phase = 0; phase < changes_.size() && changes_[phase] < positions; ++phase) {
+            index const end = std::min(positions, phase + 1 < changes_.size() ? changes_[phase + 1] : size());
+            number_list const& weights = schedule_.phases()[phase].weights;
+            uint128 const total = total_weight(weights);
+            for (std::size_t k = 0; k < due.size(); ++k)
+                due[k] += (uint128{weights[k]} << 64) / total * (end - changes_[phase]) >> (64 - blend_tree::lag_bits);
+        }
+        return due;
+    }
+
+    /// Each stage rounds its shares to whole draws. If one is so short that this matters to some source, the next makes
+    /// up for it. Otherwise frequent changes would never let a rare source come.
+    void carry_lags(draw_sets const& draws) {
+        constexpr std::int64_t one_draw = std::int64_t{1} << blend_tree::lag_bits;
+        number_list given(draws.size());
+        for (std::size_t k = 0; k < draws.size(); ++k)
+            for (interval const part : draws[k]) given[k] += part.size();
+        auto const positions = static_cast<std::uint64_t>(total_weight(given));
+        if (positions == 0) return;
+        std::vector<uint128> const due = draws_due(positions);
+        bool const is_short =
+            std::ranges::any_of(due, [](uint128 own) { return own != 0 && own < uint128{4} * one_draw; });
+        for (std::size_t k = 0; k < due.size(); ++k) {
+            std::int64_t& lag = start_.lags[recipe().sources[k]];
+            auto const added = static_cast<std::int64_t>(due[k] - uint128{given[k]} * one_draw);
+            // Past one draw, what is missing lies in an open window or buffer, and comes anyway.
+            lag = is_short ? std::clamp(added, -one_draw - lag, one_draw - lag) + lag : 0;
         }
     }
 
@@ -148,6 +184,7 @@ private:
 /// Gives the sources the versions that they have from a stage on.
 inline void enter_stage(run_history const& history, std::size_t stage, run_place& place) {
     place.sources.resize(history.sources.size());
+    place.lags.resize(history.sources.size());
     for (std::size_t k = 0; k < history.sources.size(); ++k)
         for (source_version const& version : history.sources[k].versions)
             if (version.stage == stage) place.sources[k].change_to(version, history.stages[0].recipe.row_length != 0);

@@ -47,6 +47,7 @@ public:
                 recipe_.pass_limits[k] == 0 ? max_run_units : place.start_of_pass(recipe_.pass_limits[k] - 1);
             limits_.push_back(place.version().items == 0 ? 0 : place.left().size_below(end) / recipe_.units_per_draw());
             draw_tokens_.push_back(recipe_.row_length != 0 ? uint128{recipe_.row_length} << 16 : place.mean_length());
+            schedule_.start_behind(k, start.lags[recipe_.sources[k]]);
             if (recipe_.by_tokens != 0) sizes_.push_back({indices(place.version().items), 0, place.version().tokens});
         }
         number_list weights = recipe_.weights;
