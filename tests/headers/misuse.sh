@@ -42,16 +42,21 @@ check() {
 }
 
 types='template <int> struct plain { int id; };
-struct holder { plain<0> inner; void serialize(auto& archive) { archive(inner); } };'
+struct holder { plain<0> inner; void serialize(auto& archive) { archive(inner); } };
+// A user may overload our names for types that we refuse.
+int all_gather(dp::any_communicator const&, plain<5> const&);
+int gather(dp::communicator auto&, plain<5> const&);
+int broadcast(dp::any_communicator&, plain<5> const&);
+int all_to_all(dp::any_communicator&, std::vector<plain<5>> const&);'
 
 parameters='dp::any_communicator& comm, std::string text, int* pointer, holder outer'
 refused 'barrier' 'dp::barrier(text)' 'dp::barrier(comm)'
 refused 'void serialize' 'dp::all_gather(comm, pointer)' 'dp::all_gather(comm, *pointer)'
 refused 'void serialize' 'dp::broadcast(comm, *new plain<1>)' 'dp::broadcast(comm, *pointer)'
-refused 'void serialize' 'dp::gather(comm, std::vector<plain<2>>()).size()'
-refused 'void serialize' 'dp::all_to_all(comm, std::vector<plain<3>>()).size()'
-refused 'void serialize' 'dp::to_bytes(plain<4>()).size()'
-refused 'void serialize' 'dp::broadcast(comm, outer)'
+refused 'void serialize' 'dp::gather(comm, std::vector<plain<2>>()).size()' 'gather(comm, plain<5>())'
+refused 'void serialize' 'dp::all_to_all(comm, std::vector<plain<3>>()).size()' 'all_to_all(comm, std::vector<plain<5>>())'
+refused 'void serialize' 'dp::to_bytes(plain<4>()).size()' 'all_gather(comm, plain<5>())'
+refused 'void serialize' 'dp::broadcast(comm, outer)' 'broadcast(comm, *new plain<5>)'
 
 parameters='dp::order order, std::vector<int> lengths, std::vector<double> seconds, dp::plan plan, dp::mesh mesh'
 refused 'a shard ends a pipeline' 'order | dp::shard({}) | dp::batch({.size = 4})' 'order | dp::batch({.size = 4})'
@@ -63,13 +68,16 @@ check comm/{all_to_all,collectives,object_bytes} mesh/mesh order/shard plan/{bat
 
 types='using tokens = dp::computed_records<std::vector<int>>;
 using plans = dp::plan (*)(std::uint64_t);
-using floats = std::vector<std::vector<float>>;'
+using floats = std::vector<std::vector<float>>;
+struct example {};
+int collate(dp::batch_view const&, std::span<example const>, dp::token_batch<>&);
+int collate(std::vector<example> const&, dp::token_batch<>&);'
 
 parameters='dp::batch_view batch, dp::load_context context, dp::token_batch<> out'
-refused 'collate takes' 'dp::collate(batch, floats(), out).shape'
+refused 'collate takes' 'dp::collate(batch, floats(), out).shape' 'collate(batch, std::vector<example>(), out)'
 refused 'collate takes' 'dp::collate(batch, [](dp::index) { return 1; }, out)'
 refused 'collate takes' 'dp::collate(context, std::vector<double>(), out, {.pad_token = 1})'
-refused 'collate takes' 'dp::collate(std::vector<int>(), out)'
+refused 'collate takes' 'dp::collate(std::vector<int>(), out)' 'collate(std::vector<example>(), out)'
 
 parameters='plans plan_of, tokens source, std::identity same, dp::collate_tokens<> collate'
 refused 'collated as tokens' 'dp::loader(plan_of, source, [](auto const&) { return 1.0; }, collate)'

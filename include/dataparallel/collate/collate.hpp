@@ -166,15 +166,18 @@ auto collate_range(batch_view const* batch, std::span<bad_record const> left_out
     return collate_entries<std::ranges::contiguous_range<Sequences>>(entries, sequence, into, options);
 }
 
-/// Stands in for `collate` where the samples are not tokens.
-template <class Samples, class Into>
-auto refuse_samples() {
-    constexpr bool are_tokens = token_ranges<Samples>;
-    static_assert(are_tokens,
-                  "dataparallel: collate takes a vector or a span of samples, or a function from an index to a sample, "
-                  "and a sample must be a contiguous range of integer tokens");
-    return token_view<destination_integer_t<Into>>();
-}
+/// What is given to `collate` in place of tokens. As a conversion it is the worst match, so that a user's own `collate`
+/// is still chosen where argument-dependent lookup finds both.
+struct wrong_samples {
+    template <class Samples>
+        requires(!token_ranges<Samples>)
+    constexpr wrong_samples(Samples&& /*samples*/) { // NOLINT(bugprone-forwarding-reference-overload): never copied
+        constexpr bool are_tokens = token_ranges<Samples>;
+        static_assert(are_tokens,
+                      "dataparallel: collate takes a vector or a span of samples, or a function from an index to a "
+                      "sample, and a sample must be a contiguous range of integer tokens");
+    }
+};
 
 /// In columns.hpp.
 template <class Int, class... Rules>
@@ -210,24 +213,23 @@ auto collate(Sequences&& sequences, Into&& into, collate_options const& options 
 }
 
 /// For the library's own use: says at compile time what is wrong with the samples.
-template <class Samples, detail::token_destination Into>
-    requires(!detail::token_ranges<Samples> && !detail::token_lookup<Samples>)
-auto collate(batch_view const& /*batch*/, Samples&& /*samples*/, Into&& /*into*/, collate_options const& = {}) {
-    return detail::refuse_samples<Samples, Into>();
+template <detail::token_destination Into>
+auto collate(batch_view const& /*batch*/, detail::wrong_samples /*samples*/, Into&& /*into*/,
+             collate_options const& = {}) {
+    return token_view<detail::destination_integer_t<Into>>();
 }
 
 /// For the library's own use.
-template <class Samples, detail::token_destination Into>
-    requires(!detail::token_ranges<Samples>)
-auto collate(load_context const& /*context*/, Samples&& /*samples*/, Into&& /*into*/, collate_options const& = {}) {
-    return detail::refuse_samples<Samples, Into>();
+template <detail::token_destination Into>
+auto collate(load_context const& /*context*/, detail::wrong_samples /*samples*/, Into&& /*into*/,
+             collate_options const& = {}) {
+    return token_view<detail::destination_integer_t<Into>>();
 }
 
 /// For the library's own use.
-template <class Samples, detail::token_destination Into>
-    requires(!detail::token_ranges<Samples>)
-auto collate(Samples&& /*samples*/, Into&& /*into*/, collate_options const& = {}) {
-    return detail::refuse_samples<Samples, Into>();
+template <detail::token_destination Into>
+auto collate(detail::wrong_samples /*samples*/, Into&& /*into*/, collate_options const& = {}) {
+    return token_view<detail::destination_integer_t<Into>>();
 }
 
 /// A collation for a loader or a feed: `collate` into a new `token_batch` in the loader's memory.

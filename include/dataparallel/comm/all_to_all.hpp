@@ -87,9 +87,9 @@ template <communicator C, std::ranges::input_range Parts>
 }
 
 /// For the library's own use: says at compile time that the parts are not `sendable`.
-template <communicator C, std::ranges::input_range Parts>
+template <std::ranges::input_range Parts>
     requires(!sendable<std::ranges::range_value_t<Parts>>)
-auto all_to_all(C&& /*comm*/, Parts&& /*parts*/) {
+auto all_to_all(detail::unused_communicator /*comm*/, Parts const& /*parts*/) {
     using part = detail::received_t<std::ranges::range_value_t<Parts>>;
     detail::require_travels<part>();
     return std::vector<part>();

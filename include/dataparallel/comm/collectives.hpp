@@ -14,6 +14,13 @@ namespace detail {
 template <class T>
 inline constexpr bool has_own_broadcast = false;
 
+/// The communicator of an overload that only reports a mistake. As a conversion it is the worst match, so that a user's
+/// own function of that name is still chosen where argument-dependent lookup finds both.
+struct unused_communicator {
+    template <communicator C>
+    unused_communicator(C&& /*comm*/) {} // NOLINT(bugprone-forwarding-reference-overload): it is no communicator
+};
+
 } // namespace detail
 
 /// What can travel between ranks: numbers, enums, durations, paths, and optionals, variants, pairs, tuples, arrays,
@@ -81,24 +88,24 @@ template <communicator C, sendable T>
 }
 
 /// For the library's own use: like the next two, it says at compile time that a type is not `sendable`.
-template <communicator C, class T>
+template <class T>
     requires(!sendable<T>)
-auto broadcast(C&& /*comm*/, T&& /*value*/, int /*root*/ = 0) {
+auto broadcast(detail::unused_communicator /*comm*/, T const& /*value*/, int /*root*/ = 0) {
     detail::require_travels<detail::received_t<T>>();
 }
 
 /// For the library's own use.
-template <communicator C, class T>
+template <class T>
     requires(!sendable<T>)
-auto all_gather(C&& /*comm*/, T&& /*value*/) {
+auto all_gather(detail::unused_communicator /*comm*/, T const& /*value*/) {
     detail::require_travels<detail::received_t<T>>();
     return std::vector<detail::received_t<T>>();
 }
 
 /// For the library's own use.
-template <communicator C, class T>
+template <class T>
     requires(!sendable<T>)
-auto gather(C&& comm, T&& value, int /*root*/ = 0) {
+auto gather(detail::unused_communicator comm, T const& value, int /*root*/ = 0) {
     return all_gather(comm, value);
 }
 
