@@ -15,8 +15,8 @@ using array_extents = std::vector<std::uint64_t>;
 using array_numbers = std::vector<double>;
 
 array_extents extents_of(dp::array_batch const& batch, std::string_view name) {
-    dp::array_view const array = batch[name];
-    return {array.shape().begin(), array.shape().end()};
+    auto const shape = batch[name].shape(); // It outlives the view.
+    return {shape.begin(), shape.end()};
 }
 
 struct small_picture {

@@ -58,7 +58,10 @@ public:
     element_type type() const { return type_; }
 
     /// Empty for a single number. Valid while this object is.
-    std::span<std::uint64_t const> shape() const { return {shape_.data(), dimensions_}; }
+    std::span<std::uint64_t const> shape() const& { return {shape_.data(), dimensions_}; }
+
+    /// A temporary gives a copy, so that `batch["x"].shape()` can be kept.
+    std::vector<std::uint64_t> shape() const&& { return {shape_.begin(), shape_.begin() + dimensions_}; }
 
     /// The number of elements.
     std::uint64_t size() const { return bytes_.size() / element_bytes(type_); }
