@@ -1,6 +1,7 @@
 #pragma once
 
-// Everything that needs only the standard library, threads and range-v3.
+// Orders, plans, collectives, meshes, streams, local records and collation, which need only the standard library,
+// threads and range-v3. The loader, the feed, `blend_run`, `connect` and `to_bytes` are included by name.
 
 #include <dataparallel/collate.hpp>
 #include <dataparallel/collate/online.hpp>

@@ -35,7 +35,7 @@ TEST_CASE("what NumPy writes is read, or refused by name") {
             auto const rows = arrays(name).read({0, 2});
             CHECK(rows[1].type() == type);
             CHECK(rows[1].to_vector<double>() == std::vector<double>{1, 0, code == 0 ? 1.0 : 100.0});
-            if (dp::is_integer(type))
+            if (dp::element_name(type).find("int") != std::string_view::npos)
                 CHECK(read_all(tokens(name, {.end_of_document = 0})) == texts{"0", "1 1 1 0", "100"});
         }
 

@@ -26,9 +26,9 @@ struct batch_column {
     column_kind kind = column_kind::token;
     element_type type = element_type::float32;
     std::uint64_t size = 0;       ///< In values.
-    std::uint64_t first_byte = 0; ///< In the batch's `column_bytes`.
+    std::uint64_t first_byte = 0; ///< For the library's own use: its place in the batch's `column_bytes`.
 
-    /// Whether it has the shape of `tokens`, and is sliced as they are.
+    /// For the library's own use: whether it has the shape of `tokens`, and is sliced as they are.
     bool is_per_slot() const { return kind == column_kind::token || kind == column_kind::label; }
 
     void serialize(auto& archive) { archive(name, kind, type, size, first_byte); }

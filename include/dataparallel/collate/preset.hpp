@@ -13,6 +13,8 @@ enum class preset : std::uint8_t {
     megatron            ///< A batch of Megatron-LM's GPT, and the fields of `PackedSeqParams`.
 };
 
+namespace detail {
+
 /// What a `token_batch` remembers of its preset. A slice has that of the whole.
 struct preset_facts {
     dataparallel::preset preset = dataparallel::preset::none;
@@ -30,4 +32,5 @@ struct preset_facts {
     friend bool operator==(preset_facts const&, preset_facts const&) = default;
 };
 
+} // namespace detail
 } // namespace dataparallel

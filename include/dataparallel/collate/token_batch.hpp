@@ -109,10 +109,10 @@ struct token_batch {
     /// Sample k has the sequences from `sample_offsets[k]` up to `sample_offsets[k + 1]`. It is empty unless the plan
     /// was made with `sequence_lengths`.
     array<std::int32_t> sample_offsets;
-    /// The further columns, whose values lie in `column_bytes`.
+    /// What further columns there are. `column` gives their values.
     std::vector<batch_column> columns;
-    array<std::uint8_t> column_bytes;
-    preset_facts preset;
+    array<std::uint8_t> column_bytes; ///< For the library's own use.
+    detail::preset_facts preset;      ///< For the library's own use.
 
     /// The values of a further column. Throws `config_error` if none has that name and type.
     template <array_element T>

@@ -78,9 +78,6 @@ constexpr std::size_t element_bytes(element_type type) {
     return with_element_type(type, [](auto number) { return sizeof(number); });
 }
 
-/// Whether it is one of the eight integer types.
-constexpr bool is_integer(element_type type) { return type >= element_type::int8 && type <= element_type::uint64; }
-
 /// NumPy's name for it, such as "float32".
 constexpr std::string_view element_name(element_type type) {
     constexpr std::string_view names[] = {"bool",   "int8",  "uint8",  "int16",   "uint16",  "int32",
@@ -88,4 +85,9 @@ constexpr std::string_view element_name(element_type type) {
     return names[static_cast<std::size_t>(type)];
 }
 
+namespace detail {
+
+constexpr bool is_integer(element_type type) { return type >= element_type::int8 && type <= element_type::uint64; }
+
+} // namespace detail
 } // namespace dataparallel

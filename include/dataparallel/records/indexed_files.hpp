@@ -91,7 +91,7 @@ public:
     }
 
 protected:
-    /// For the formats whose indexes have a released layout of their own.
+    /// For the library's own use: for the formats whose indexes have a released layout of their own.
     indexed_files(any_communicator const& comm, file_table table, scanner const& scan, build_once_options const& cache,
                   indexed_files_options const& options, detail::index_layout const& layout)
         : file_table(std::move(table)) {

@@ -39,7 +39,7 @@ struct stream_checkpoint {
     std::uint64_t data_digest = 0;
     /// For the library's own use: one for each lane, or for each rank if they read different parts; else one for all.
     std::vector<stream_place> places{};
-    bool has_lanes = false;
+    bool has_lanes = false; ///< For the library's own use.
 
     friend bool operator==(stream_checkpoint const&, stream_checkpoint const&) = default;
     friend void serialize(auto& archive, std::same_as<stream_checkpoint> auto& value) {
