@@ -35,6 +35,30 @@ void one_large_file(benchmark::State& state) {
     state.counters["largest_share_fetched"] = static_cast<double>(most) / size;
 }
 
+/// Argument: the size of the file in MiB. One call reads all of it, in chunks and, as the baseline, kept whole. The
+/// source takes 10 ms for each read. The first read is by a node that is not the file's home, and then each has a turn.
+void whole_large_file(benchmark::State& state) {
+    std::vector<std::byte> out(static_cast<std::size_t>(state.range(0)) << 20);
+    dp::testing::memory_storage source({.delay = std::chrono::milliseconds(10)});
+    source.write("0", out);
+    std::array<scratch_folder, 2> const disks;
+    auto const chunked = start_job(disks[0], source, {.capacity = out.size()});
+    auto const whole = start_job(disks[1], source, {.capacity = out.size(), .chunk_bytes = dp::no_limit});
+    auto const first_read = [&](std::vector<dp::peer_cache> const& job) {
+        return [&] { job[static_cast<std::size_t>(job[0].home_of("0") + 1) % nodes].read("0", 0, out); };
+    };
+    auto const each_reads = [&](std::vector<dp::peer_cache> const& job) {
+        return [&] {
+            for (auto const& cache : job) cache.read("0", 0, out);
+        };
+    };
+    auto const cold = race(1, first_read(chunked), first_read(whole));
+    auto const warm = race(7, each_reads(chunked), each_reads(whole));
+    for ([[maybe_unused]] auto _ : state) state.SetIterationTime(cold.ours);
+    state.counters["cold_over_whole"] = cold.ours / cold.baseline;
+    state.counters["warm_over_whole"] = warm.ours / warm.baseline;
+}
+
 /// Argument: the size of a file in KiB. Each node has a contiguous quarter of the files, which it has read once. The
 /// page cache holds the files, and the CPU's caches do not.
 void fixed_shards(benchmark::State& state) {
@@ -133,6 +157,7 @@ void first_decoded_batch(benchmark::State& state) {
 }
 
 BENCHMARK(one_large_file)->ArgName("first_reader")->Arg(0)->Arg(1)->Apply(once);
+BENCHMARK(whole_large_file)->ArgName("MiB")->Arg(64)->Arg(256)->Apply(once);
 BENCHMARK(fixed_shards)->ArgName("KiB")->Arg(32 << 10)->Arg(2 << 10)->Arg(128)->Apply(once);
 BENCHMARK(decoding_by_nodes)->Apply(once);
 BENCHMARK(first_decoded_batch)->Apply(once);

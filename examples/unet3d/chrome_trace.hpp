@@ -9,9 +9,8 @@
 #include <chrono>
 #include <filesystem>
 #include <fstream>
-#include <map>
 #include <mutex>
-#include <thread>
+#include <vector>
 
 /// Collects a rank's reads as events for Perfetto or chrome://tracing, where each rank is a process.
 class chrome_trace {
@@ -27,12 +26,11 @@ public:
         using microseconds = std::chrono::duration<double, std::micro>;
         constexpr std::array origins{"local", "peer", "source"};
         std::scoped_lock const lock(mutex_);
-        auto const thread = threads_.try_emplace(std::this_thread::get_id(), threads_.size()).first->second;
         nlohmann::json const event{{"name", read.name},
                                    {"cat", origins.at(static_cast<std::size_t>(read.origin))},
                                    {"ph", "X"},
                                    {"pid", rank_},
-                                   {"tid", thread},
+                                   {"tid", take_row(read)},
                                    {"ts", microseconds(read.start - origin_).count()},
                                    {"dur", microseconds(read.duration).count()},
                                    {"args", {{"offset", read.offset}, {"bytes", read.bytes}}}};
@@ -53,9 +51,18 @@ public:
     }
 
 private:
+    /// The viewers need the events of a row not to overlap, as a long read's chunks do.
+    std::size_t take_row(dataparallel::peer_read const& read) {
+        std::size_t row = 0;
+        while (row < row_ends_.size() && row_ends_[row] > read.start) ++row;
+        if (row == row_ends_.size()) row_ends_.emplace_back();
+        row_ends_[row] = read.start + read.duration;
+        return row;
+    }
+
     int rank_;
     std::chrono::steady_clock::time_point origin_;
     std::mutex mutex_;
-    std::map<std::thread::id, std::size_t> threads_;
+    std::vector<std::chrono::steady_clock::time_point> row_ends_;
     std::vector<std::string> events_;
 };

@@ -105,3 +105,70 @@ TEST_CASE("a node that joins a large job moves about its share of a file's chunk
     }
     CHECK((moved > 10 && moved < 60));
 }
+
+TEST_CASE(
+    "a large file is announced although a node that read it is dead, and that node's other rank sees the change") {
+    cluster job;
+    job.way.chunk_bytes = 10;
+    job.start({0, 0, 1, 2}, {.capacity = 1000, .timeout = 4s});
+    auto const name = name_at_home(job[0], 2);
+    job.source.write(name, noise(160, 1));
+    auto const& survivor = job.other_than_serving();
+    for (auto const& rank : job.ranks) read_whole(*rank, name);
+    job.ranks[static_cast<std::size_t>(survivor.serving_rank())].reset();
+    job.source.write(name, noise(170, 2));
+    job[3].announce(name);
+    CHECK(survivor.stat(name).size == 170);
+    CHECK(read_whole(survivor, name) == noise(170, 2));
+    CHECK(read_whole(job[3], name) == noise(170, 2));
+}
+
+TEST_CASE("a long read or a hold fetches chunks side by side, and on_read gets them in order on the reading thread") {
+    cluster job;
+    job.way = {GENERATE(dp::peer_placement::home, dp::peer_placement::first_reader), 10};
+    std::atomic<int> begun = 0;
+    std::atomic<bool> have_met = true;
+    auto const await_all = [&](std::string_view, std::uint64_t, std::uint64_t) {
+        ++begun;
+        if (have_met && !eventually([&] { return begun >= 6; })) have_met = false;
+    };
+    std::vector<std::uint64_t> offsets;
+    auto const note = [&, caller = std::this_thread::get_id()](dp::peer_read const& read) {
+        if (std::this_thread::get_id() == caller) offsets.push_back(read.offset);
+    };
+    job.source = dp::testing::memory_storage({.on_read = await_all});
+    job.source.write("a", noise(60, 1));
+    job.start({0, 1}, {.capacity = 100, .on_read = note});
+    if (GENERATE(false, true)) {
+        static_cast<void>(job[0].hold("a"));
+        offsets.clear();
+    }
+    CHECK(read_part(job[0], "a", 5, 55) == noise(60, 1).substr(5));
+    CHECK(have_met);
+    CHECK(offsets == std::vector<std::uint64_t>{5, 10, 20, 30, 40, 50});
+}
+
+TEST_CASE("a file that changes while a dead node's chunk is read from the source does not give two versions") {
+    cluster job;
+    std::atomic<bool> is_armed = false;
+    auto const change = [&](std::string_view, std::uint64_t, std::uint64_t) {
+        if (is_armed.exchange(false)) job.source.write("a", noise(160, 2));
+    };
+    job.source = dp::testing::memory_storage({.on_read = change});
+    job.way.chunk_bytes = 10;
+    job.source.write("a", noise(160, 1));
+    job.start({0, 1}, {.capacity = 1000});
+    int const home = job[0].home_of("a");
+    read_whole(job[home], "a");
+    job.ranks[static_cast<std::size_t>(1 - home)].reset();
+    // Two neighbours, of which one is lost.
+    auto const is_kept = [&](std::uint64_t offset) {
+        auto const before = job.source.stats().bytes;
+        read_part(job[home], "a", offset, 1);
+        return job.source.stats().bytes == before;
+    };
+    std::uint64_t border = 10;
+    while (is_kept(border - 1) == is_kept(border)) border += 10;
+    is_armed = true;
+    CHECK(read_part(job[home], "a", border - 5, 10) == noise(160, 2).substr(border - 5, 10));
+}

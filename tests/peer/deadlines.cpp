@@ -90,10 +90,12 @@ TEST_CASE("a read or a decoder that never returns: close names the file on every
 
     // The call that was left behind keeps the storage and the decoder, and does not touch the next job's folder.
     job.start({0, 1});
+    auto const other_chunks = job.total(&dp::peer_cache_stats::cached).objects;
+    CHECK(other_chunks <= (in_decoder || has_timeout ? 0U : 2U));
     CHECK_FALSE(fault.is_let_go());
     fault.release();
     CHECK(eventually([&] { return fault.is_let_go(); }));
-    CHECK(job.object_files(0).size() + job.object_files(1).size() == 0);
+    CHECK(job.object_files(0).size() + job.object_files(1).size() == other_chunks);
 }
 
 TEST_CASE("unwinding ends although a worker never returns from the source") {

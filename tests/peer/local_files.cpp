@@ -86,3 +86,23 @@ TEST_CASE("a local file that cannot be written leaves nothing behind, and its na
     CHECK(job[0].hold("a.b/c.$(x) y", as_local_file).path().extension() == ".plain");
     CHECK(job[0].stats().cached == dp::peer_traffic());
 }
+
+TEST_CASE("a local file waits for room that a fetch under way has taken") {
+    cluster job;
+    data_set const data{2, 100};
+    std::atomic<int> reads = 0;
+    auto const delay_first = [&](std::string_view, std::uint64_t, std::uint64_t) {
+        if (reads++ == 0) std::this_thread::sleep_for(100ms);
+    };
+    job.source = dp::testing::memory_storage({.on_read = delay_first});
+    data.write_to(job.source);
+    job.start({0}, {.capacity = 150});
+    std::array<std::string, 2> got;
+    at_once(2, [&](std::size_t thread) {
+        if (thread == 0)
+            got[0] = read_whole(job[0], "0");
+        else if (eventually([&] { return reads > 0; }))
+            got[1] = read_file(job[0].hold("1", as_local_file).path());
+    });
+    CHECK(got == std::array{noise(100, 0), noise(100, 1)});
+}

@@ -194,7 +194,7 @@ TEST_CASE("a holder that dies, stalls, garbles or answers another request: the r
     peer::context shared({.timeout = 500ms});
     peer::source_reader from(shared, source);
     peer::network net(shared, job, nullptr);
-    peer::catalog const published(job, net);
+    peer::catalog const published(shared, job, net);
     peer::hit_table const table;
     auto const folder = peer::open_file(job.folder, O_PATH);
     std::string got(content.size(), '\0');

@@ -60,7 +60,8 @@ TEST_CASE("many threads of many ranks read at once, over few connections") {
     at_once(12, [&](std::size_t thread) { wrong += data.wrong_reads(job[thread % 4]); });
     CHECK(wrong == 0);
     CHECK(job.source.stats().bytes == data.bytes());
-    CHECK(job[1].stats().connections <= 3 * 2);
+    // One to each other node for each thread, and with chunks for each helper.
+    CHECK(job[1].stats().connections <= (job.way.chunk_bytes == 0 ? 3U : 3U + 12U) * 2);
 }
 
 TEST_CASE("a hit does not wait behind a slow source") {
@@ -199,11 +200,11 @@ TEST_CASE("on_read hears of every read, and of each chunk of one, as the counter
     cluster job;
     job.way.chunk_bytes = 10;
     std::vector<std::tuple<std::string, std::uint64_t, std::uint64_t, dp::peer_origin>> heard;
-    auto last_end = std::chrono::steady_clock::now();
+    auto const begin = std::chrono::steady_clock::now();
     auto const note = [&](dp::peer_read const& read) {
         if (read.name == "refused") throw std::logic_error("the callback's own");
-        CHECK(read.start >= std::exchange(last_end, read.start + read.duration));
-        CHECK(last_end <= std::chrono::steady_clock::now());
+        CHECK((read.start >= begin && read.duration > 0ns));
+        CHECK(read.start + read.duration <= std::chrono::steady_clock::now());
         heard.emplace_back(read.name, read.offset, read.bytes, read.origin);
     };
     job.way.placement = dp::peer_placement::first_reader;

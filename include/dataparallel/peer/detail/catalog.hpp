@@ -7,7 +7,8 @@
 // passed over. The old version goes before its notice does, so that a change that fails can be made again.
 //
 // Other nodes than the home may answer for a file of the source: they keep a copy, or know its size. The home lists
-// these watchers, and they hear of a change before it does.
+// these watchers, and they hear of a change before it does. Under the placement `home`, a size is only leased, so a
+// change can go on without a lost node once its lease has ended.
 
 #include <dataparallel/peer/detail/network.hpp>
 
@@ -17,7 +18,7 @@ namespace dataparallel::detail::peer {
 
 class catalog {
 public:
-    catalog(job_layout const& job, network& net) : job_(job), net_(net) {}
+    catalog(context const& shared, job_layout const& job, network& net) : shared_(shared), job_(job), net_(net) {}
 
     /// For requests without content. Empty if the node is lost.
     std::optional<frame> try_ask(std::size_t to, frame const& request) const {
@@ -33,9 +34,10 @@ public:
     }
 
     /// Returns whether the home will tell of a change, so that this node may answer for the name.
-    bool watch(std::string const& name) const {
-        return try_ask(job_.home_of(name), {{.kind = kind::watch, .rank = job_.server_of(job_.mine)}, name})
-            .has_value();
+    bool watch(std::string const& name, bool is_leased) const {
+        header const request{
+            .kind = kind::watch, .flags = is_leased ? flag::leased : 0, .rank = job_.server_of(job_.mine)};
+        return try_ask(job_.home_of(name), {request, name}).has_value();
     }
 
     /// Has the nodes that can be reached look at the source again.
@@ -44,8 +46,10 @@ public:
         std::size_t const home = job_.home_of(name);
         try_ask(job_.mine, changed);
         try_ask(home, changed);
-        if (auto const reply = try_ask(home, {{.kind = kind::locate}, name}))
-            for (auto const node : watchers_in(*reply)) try_ask(node, changed);
+        auto const reply = try_ask(home, {{.kind = kind::locate}, name});
+        auto const watching = reply ? watchers_in(*reply) : watchers();
+        tell_reachable(watching.lasting, changed);
+        tell_reachable(watching.leased, changed);
     }
 
     /// Tells the homes which copies this node has from earlier jobs.
@@ -141,7 +145,7 @@ private:
     struct findings {
         std::vector<header> versions;
         std::exception_ptr dead_home;
-        std::vector<std::size_t> watchers;
+        watchers watching;
     };
 
     template <class Work>
@@ -176,36 +180,46 @@ private:
             return unless_dead([&] {
                 auto const reply = ask_even_if_lost(to, {{.kind = kind::locate, .flags = flags}, name});
                 if (reply.kind == kind::elsewhere) found.versions.push_back(reply);
-                if (flags == 0) found.watchers = watchers_in(reply);
+                if (flags == 0) found.watching = watchers_in(reply);
             });
         };
         found.dead_home = inquire(job_.home_of(name), 0);
         if (found.dead_home) {
             for (std::size_t to = 0; to < job_.nodes.size(); ++to)
-                if (!inquire(to, flag::published_only)) found.watchers.push_back(to);
+                if (!inquire(to, flag::published_only)) found.watching.lasting.push_back(job_.server_of(to));
         } else if (!found.versions.empty() && !found.versions.front().has(flag::from_source)) {
             unless_dead([&] { ask_even_if_lost(job_.node_served_by(found.versions.front().rank), net_.heartbeat()); });
         }
         return found;
     }
 
-    std::vector<std::size_t> watchers_in(frame const& reply) const {
-        std::vector<std::size_t> nodes;
-        if (reply.text.empty()) return nodes;
-        for (auto const server : decode<std::vector<std::uint64_t>>(reply.text, job_.rank))
-            nodes.push_back(job_.node_served_by(server));
-        return nodes;
+    watchers watchers_in(frame const& reply) const {
+        return reply.text.empty() ? watchers() : decode<watchers>(reply.text, job_.rank);
     }
 
-    /// A replica is used only while the home names its original, so telling its node only frees its room.
+    /// Returns whether all have heard.
+    bool tell_reachable(std::vector<std::uint64_t> const& servers, frame const& request) const {
+        bool have_heard = true;
+        for (auto const server : servers) have_heard = try_ask(job_.node_served_by(server), request) && have_heard;
+        return have_heard;
+    }
+
     void tell_watchers(std::string const& name, findings const& found, bool may_be_dead) const {
         frame const changed({.kind = kind::changed}, name);
-        for (auto const node : found.watchers) {
-            if (!found.versions.empty() && is_published(found.versions.front()))
-                try_ask(node, changed);
-            else if (auto const dead = unless_dead([&] { ask_even_if_lost(node, changed); }); dead && !may_be_dead)
-                std::rethrow_exception(dead);
+        if (!found.versions.empty() && is_published(found.versions.front())) {
+            // A replica is used only while the home names its original, so telling its node only frees its room.
+            tell_reachable(found.watching.lasting, changed);
+            return;
         }
+        for (auto const server : found.watching.lasting)
+            if (auto const dead = unless_dead([&] { ask_even_if_lost(job_.node_served_by(server), changed); });
+                dead && !may_be_dead)
+                std::rethrow_exception(dead);
+        if (found.watching.leased.empty()) return;
+        // The home hears first, so that it renews no lease of the old version.
+        ask_even_if_lost(job_.home_of(name), changed);
+        auto const leases_end = after(shared_.lease_time());
+        if (!tell_reachable(found.watching.leased, changed)) std::this_thread::sleep_until(leases_end);
     }
 
     frame put(frame request, std::span<std::byte const> bytes) const {
@@ -231,6 +245,7 @@ private:
         if (replaced.stamp != notice.stamp) unless_dead([&] { drop(name, replaced); });
     }
 
+    context const& shared_;
     job_layout const& job_;
     network& net_;
 };

@@ -3,8 +3,6 @@
 #include <dataparallel/peer/detail/membership.hpp>
 #include <dataparallel/peer/detail/reader.hpp>
 
-#include <future>
-
 namespace dataparallel::detail::peer {
 
 inline std::string checked_name(std::string_view name) {
@@ -23,7 +21,7 @@ struct client {
         : job(place.job()),
           from(source),
           net(shared, job, own),
-          published(job, net),
+          published(shared, job, net),
           objects(shared, job, place.table(), place.folder(), net, published, source) {}
 
     std::vector<file_info> list(std::string_view folder) const {
@@ -67,24 +65,10 @@ private:
         constexpr std::size_t most_threads = 32;
         std::uint64_t const seed = mix(static_cast<std::uint64_t>(job.rank) + 1);
         std::ranges::sort(files, {}, [seed](file_info const& one) { return mix(checksum_of(one.name) ^ seed); });
-        std::atomic<std::size_t> next = 0;
-        auto const work = [&] {
-            try {
-                for (std::size_t at = next++; at < files.size(); at = next++)
-                    files[at] = objects.stat(checked_name(files[at].name), claimant::home);
-            } catch (...) {
-                next = files.size();
-                throw;
-            }
-        };
-        std::vector<std::future<void>> helpers;
-        try {
-            while (helpers.size() + 1 < std::min({2 * job.nodes.size(), files.size(), most_threads}))
-                helpers.push_back(std::async(std::launch::async, work));
-        } catch (std::system_error const&) { // NOLINT(bugprone-empty-catch): fewer threads only take longer
-        }
-        work();
-        for (auto& helper : helpers) helper.get();
+        run_side_by_side(files.size(), std::min(2 * job.nodes.size(), most_threads) - 1, [&](std::size_t at) {
+            files[at] = objects.stat(checked_name(files[at].name), claimant::home);
+            return true;
+        });
     }
 
     bool is_in_source(std::string const& name) const {

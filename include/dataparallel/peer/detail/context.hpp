@@ -90,6 +90,9 @@ public:
                                                      std::chrono::seconds(1));
     }
 
+    /// How long a node goes by what a chunked file's home has said of it, under the placement `home`.
+    std::chrono::milliseconds lease_time() const { return tick_interval(); }
+
     peer_cache_options const options;
     bool const is_in_child;
     std::size_t threads;                ///< All that this process needs, for the error if one is refused.

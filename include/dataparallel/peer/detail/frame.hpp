@@ -34,8 +34,7 @@ enum class kind : std::uint64_t {
     watch,   ///< `rank` must hear when it changes.
     changed, ///< It has changed, so what this node knows of it must be checked again.
     /// Uses a plain file of that `size` and time. The reply has its `stamp`, and is `stored` if the file is there,
-    /// `done`
-    /// if the asker is to write it, and `unknown` while another does.
+    /// `done` if the asker is to write it, and `unknown` while another does.
     open_plain,
     wrote_plain,
     close_plain,
@@ -64,6 +63,7 @@ inline constexpr std::uint64_t claim = 128;  ///< In `place`: `rank` is to keep 
 inline constexpr std::uint64_t spare = 256;
 inline constexpr std::uint64_t by_stamp = 512;   ///< In `read`: only the stored object with `stamp` will do.
 inline constexpr std::uint64_t published = 1024; ///< In `stored`.
+inline constexpr std::uint64_t leased = 2048; ///< In `watch`: what that node knows lapses unless the home confirms it.
 } // namespace flag
 
 struct header {

@@ -22,7 +22,8 @@ struct slot {
     std::array<std::atomic<std::uint64_t>, 2> name; ///< A digest of the key and the version.
     std::atomic<std::uint64_t> size;
     std::atomic<std::int64_t> modified;
-    std::atomic<std::uint64_t> verified_as; ///< The file's `status_digest` when it was last known to be right, or 0.
+    /// The file's `status_digest` when it was last known to be right, or 0. An outline has the end of its lease here.
+    std::atomic<std::uint64_t> verified_as;
     std::atomic<std::uint64_t> last_use;
     std::atomic<std::uint32_t> readers; ///< Those of the slot's previous object too, until they finish.
     std::atomic<std::uint32_t> next;    ///< In its bucket. Slots count from 1.

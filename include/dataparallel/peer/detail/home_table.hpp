@@ -8,6 +8,14 @@
 
 namespace dataparallel::detail::peer {
 
+/// The nodes that answer for a name without asking its home each time.
+struct watchers {
+    std::vector<std::uint64_t> lasting; ///< They go on until they hear of a change.
+    std::vector<std::uint64_t> leased;  ///< They stop by themselves; see `flag::leased`.
+
+    void serialize(auto& archive) { archive(lasting, leased); }
+};
+
 /// What a node knows about the names whose home it is: who has published them, and which nodes keep copies. Nodes are
 /// named by their serving ranks. Any thread may call it.
 class home_table {
@@ -24,7 +32,7 @@ public:
         auto const notice = notice_of(name);
         std::scoped_lock const lock(mutex_);
         auto const found = copies_.find(checksum_of(name));
-        return {notice, found == copies_.end() ? std::string() : encode(found->second.watchers)};
+        return {notice, found == copies_.end() ? std::string() : encode(found->second.watching)};
     }
 
     frame replace_notice(frame const& request) {
@@ -59,7 +67,7 @@ public:
         if (known.keepers.empty() && request.has(flag::claim)) known.keepers.push_back(request.rank);
         bool const as_asked = known.keepers.empty() || std::ranges::count(known.keepers, request.rank) != 0;
         std::uint64_t const keeper = as_asked ? request.rank : known.keepers.front();
-        add_once(known.watchers, keeper);
+        add_once(known.watching.lasting, keeper);
         return header{.kind = kind::done, .rank = keeper};
     }
 
@@ -71,7 +79,8 @@ public:
 
     void watch(frame const& request) {
         std::scoped_lock const lock(mutex_);
-        add_once(copies_[checksum_of(request.text)].watchers, request.rank);
+        auto& known = copies_[checksum_of(request.text)].watching;
+        add_once(request.has(flag::leased) ? known.leased : known.lasting, request.rank);
     }
 
     void note_kept(frame const& request) {
@@ -88,8 +97,8 @@ private:
     };
 
     struct copies {
-        std::vector<std::uint64_t> keepers;  ///< Under `first_reader`. Only earlier jobs leave more than one.
-        std::vector<std::uint64_t> watchers; ///< Those that answer for the name without asking its home.
+        std::vector<std::uint64_t> keepers; ///< Under `first_reader`. Only earlier jobs leave more than one.
+        watchers watching;
     };
 
     static void add_once(std::vector<std::uint64_t>& nodes, std::uint64_t node) {

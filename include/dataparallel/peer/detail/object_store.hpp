@@ -259,18 +259,23 @@ private:
         return chosen;
     }
 
-    /// Reserves room by evicting what it must, and waits for reads of that to end.
+    std::string crowding() const {
+        return message(", and too much of it is published, held or in use",
+                       foreign_.bytes == 0 ? "" : message(" (", foreign_.bytes, " bytes under another key)"),
+                       "; withdraw objects, end holds or raise capacity");
+    }
+
+    /// Reserves room by evicting what it must, and waits for reads and writes of that to end.
     void insist_on_room(std::unique_lock<std::mutex>& lock, std::string_view verb, object const& what) {
         for (auto const deadline = after(shared_.options.timeout);;) {
             shared_.require_running();
             auto const room = reserve(what.size, {.copies = eviction_policy::any_time});
             if (room.is_enough) return;
-            if (!room.is_enough_once_reads_end || clock::now() >= deadline)
+            bool const is_too_large = what.size > shared_.options.capacity;
+            if (is_too_large || (!room.is_enough_once_reads_end && writes_ == 0) || clock::now() >= deadline)
                 fail<cache_error>("peer_cache: cannot ", verb, " '", name_in(what.name), "' of ", what.size,
                                   " bytes: capacity is ", shared_.options.capacity,
-                                  ", and too much of it is published, held or in use",
-                                  foreign_.bytes == 0 ? "" : message(" (", foreign_.bytes, " bytes under another key)"),
-                                  "; withdraw objects, end holds or raise capacity");
+                                  is_too_large ? "; raise it" : crowding());
             lock.unlock();
             std::this_thread::sleep_for(std::chrono::milliseconds(1));
             lock.lock();
@@ -280,10 +285,12 @@ private:
     /// Writes into reserved room, which a failure gives back. Stamps `what`, and returns its file's `status_digest`.
     std::uint64_t write_unlocked(std::unique_lock<std::mutex>& lock, object& what, bool durable,
                                  content_writer const& write) {
+        ++writes_;
         lock.unlock();
         auto const undo = [&] {
             ::unlink(path_of(what).c_str());
             lock.lock();
+            --writes_;
             used_ -= what.size;
         };
         std::uint64_t verified_as = 0;
@@ -302,6 +309,7 @@ private:
             throw;
         }
         lock.lock();
+        --writes_;
         return verified_as;
     }
 
@@ -315,6 +323,7 @@ private:
     std::map<std::string_view, object_ref> published_;
     peer_traffic foreign_;
     std::uint64_t used_ = 0;
+    std::size_t writes_ = 0; ///< Objects that have their room, and are not yet in the index.
     std::atomic<std::uint64_t> invalidations_ = 0;
     clock::time_point no_writes_until_;
 };

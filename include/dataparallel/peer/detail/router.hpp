@@ -33,15 +33,17 @@ public:
         if (auto const hit = nodes_.find_hit(name);
             hit && (!carries_bytes(range, hit->size) || nodes_.read_hit(*hit, offset, out)))
             return {hit->size, hit->modified, peer_origin::local, job_.mine};
-        if (auto const outline = nodes_.find_hit(key_of(name, part::outline)))
+        if (auto const outline = nodes_.find_hit(key_of(name, part::outline));
+            outline && (!needs_lease(name) || has_lease(*outline)))
             return {.size = outline->size, .modified = outline->modified, .is_chunked = true};
         frame const request(range, name);
         std::optional<header> notice;
         try {
+            auto const asked_at = clock::now();
             auto const got = read_placed(request, out, who);
             if (has_bytes(got.reply)) return outcome_of(got);
-            if (got.reply.kind == kind::chunked) return note_outline(name, got);
-            if (got.reply.kind != kind::elsewhere) return read_source(request, out, true);
+            if (got.reply.kind == kind::chunked) return renew_lease(name, note_outline(name, got), asked_at);
+            if (got.reply.kind != kind::elsewhere) return renew_lease(name, read_source(request, out, true), asked_at);
             notice = got.reply;
         } catch (...) {
             notice = catalog_.locate(name);
@@ -52,25 +54,24 @@ public:
 
     /// The range lies in one chunk of that version of the file. Empty if the source now has another version.
     std::optional<outcome> read_chunk(file_info const& file, std::uint64_t offset, std::span<std::byte> out) const {
-        std::uint64_t const chunk_bytes = shared_.options.chunk_bytes;
-        frame const request({.kind = kind::read,
-                             .offset = offset % chunk_bytes,
-                             .length = out.size(),
-                             .source_size = file.size,
-                             .modified = file.modified},
-                            key_of(file.name, part::chunk, {chunk_bytes, offset / chunk_bytes}));
-        auto const got = [&]() -> served {
-            if (read_own_part(request, out)) return {header{.kind = kind::stored}, job_.mine, peer_origin::local};
-            try {
-                return read_placed(request, out, claimant::reader);
-            } catch (storage_error const&) {
-                if (source_.stat(file.name) == file) throw;
-                return {};
-            }
-        }();
-        if (has_bytes(got.reply)) return outcome{file.size, file.modified, got.origin, outcome_of(got).keeper};
-        auto const direct = read_source(file.name, offset, out);
-        return direct.is_version_of({file.size, file.modified}) ? std::optional(direct) : std::nullopt;
+        auto const request = chunk_request(file, offset, out.size());
+        if (read_own_part(request, out)) return outcome{file.size, file.modified, peer_origin::local, job_.mine};
+        try {
+            if (auto const got = read_placed(request, out, claimant::reader); has_bytes(got.reply))
+                return outcome{file.size, file.modified, got.origin, outcome_of(got).keeper};
+            source_.read(file.name, offset, out);
+        } catch (std::exception const&) {
+            if (source_.stat(file.name) == file) throw;
+            return std::nullopt;
+        }
+        // Only a look after the read shows that its bytes are of that version.
+        return source_.stat(file.name) == file ? std::optional(outcome{file.size, file.modified}) : std::nullopt;
+    }
+
+    /// Whether this node lists the chunk in which `offset` lies.
+    bool has_chunk(file_info const& file, std::uint64_t offset) const {
+        auto const request = chunk_request(file, offset, 0);
+        return nodes_.find_hit(request.text, request.version()).has_value();
     }
 
     outcome read_source(std::string const& name, std::uint64_t offset, std::span<std::byte> out) const {
@@ -89,14 +90,50 @@ private:
                 got.reply.kind == kind::stored ? std::optional(got.node) : std::nullopt};
     }
 
+    frame chunk_request(file_info const& file, std::uint64_t offset, std::uint64_t length) const {
+        std::uint64_t const chunk_bytes = shared_.options.chunk_bytes;
+        return {{.kind = kind::read,
+                 .offset = offset % chunk_bytes,
+                 .length = length,
+                 .source_size = file.size,
+                 .modified = file.modified},
+                key_of(file.name, part::chunk, {chunk_bytes, offset / chunk_bytes})};
+    }
+
     bool read_own_part(frame const& request, std::span<std::byte> out) const {
         auto const hit = nodes_.find_hit(request.text, request.version());
         return hit && nodes_.read_hit(*hit, request.offset, out);
     }
 
-    /// Lets this node know the size of a chunked file, so that its ranks need not ask the home again.
+    static std::uint64_t ticks_of(clock::time_point time) {
+        return static_cast<std::uint64_t>(time.time_since_epoch().count());
+    }
+
+    bool needs_lease(std::string const& name) const {
+        return shared_.options.placement == peer_placement::home && job_.home_of(name) != job_.mine;
+    }
+
+    /// A slot may have its previous object's number there, which is all but certain to be out of this range.
+    bool has_lease(hit_table::hit const& outline) const {
+        std::uint64_t const end = outline.shared->verified_as;
+        auto const now = clock::now();
+        return ticks_of(now) < end && end <= ticks_of(now + shared_.lease_time());
+    }
+
+    /// `told` is what the home or the source has said when it was asked at that time.
+    outcome renew_lease(std::string const& name, outcome const& told, clock::time_point asked_at) const {
+        if (!told.is_chunked) return told;
+        if (auto const listed = nodes_.find_hit(key_of(name, part::outline));
+            listed && told.is_version_of({listed->size, listed->modified}))
+            listed->shared->verified_as = ticks_of(asked_at + shared_.lease_time());
+        return told;
+    }
+
+    /// Lets this node know the size of a chunked file, so that its ranks need not ask the home for each read.
     outcome note_outline(std::string const& name, served const& got) const {
-        if (got.node != job_.mine && catalog_.watch(name)) nodes_.read(job_.mine, {{.kind = kind::read}, name}, {});
+        if (got.node != job_.mine && !nodes_.find_hit(key_of(name, part::outline)) &&
+            catalog_.watch(name, needs_lease(name)))
+            nodes_.read(job_.mine, {{.kind = kind::read}, name}, {});
         return {.size = got.reply.size, .modified = got.reply.modified, .is_chunked = true};
     }
 
@@ -150,7 +187,7 @@ private:
                            .rank = job_.server_of(original.node)},
                           is_replica ? key_of(request.text, part::replica) : request.text);
         if (is_replica && read_own_part(spare, out)) return {found, job_.mine, peer_origin::local};
-        if (part_in(request.text) == part::whole && !catalog_.watch(request.text)) return {};
+        if (part_in(request.text) == part::whole && !catalog_.watch(request.text, false)) return {};
         try {
             auto got = ask(job_.mine, spare, out);
             if (got.origin == peer_origin::source) got.origin = peer_origin::peer; // This read made the copy.
