@@ -52,12 +52,6 @@ private:
     static constexpr std::size_t most_kept_bytes = std::size_t{512} << 20;
     static constexpr std::align_val_t alignment{64};
 
-    /// Lies before each buffer.
-    struct alignas(static_cast<std::size_t>(alignment)) header {
-        std::size_t cut_bytes = 0; // 0 if it is from the heap.
-        header* next = nullptr;    // While it is kept.
-    };
-
     /// There are eight sizes between powers of two.
     struct size_class {
         explicit size_class(std::size_t wanted) {
@@ -68,6 +62,13 @@ private:
         }
         std::size_t number;
         std::size_t bytes;
+    };
+
+    /// Lies before each buffer.
+    struct alignas(static_cast<std::size_t>(alignment)) header {
+        size_class size;
+        bool is_cut = false;    // From huge pages, and not from the heap.
+        header* next = nullptr; // While it is kept.
     };
 
     explicit recycled_memory(bool wants_huge_pages) : wants_huge_pages_(wants_huge_pages) {}
@@ -81,24 +82,28 @@ private:
         size_class const size(bytes);
         header* found = nullptr;
         if (try_lock()) {
-            found = kept_[size.number];
-            if (found != nullptr) kept_[size.number] = found->next, kept_bytes_ -= size.bytes;
+            // One of up to twice the size will do. Otherwise each size would keep as many as it has ever needed at
+            // once.
+            for (std::size_t number = size.number; found == nullptr && number <= size.number + 8; ++number)
+                found = kept_[number];
+            if (found != nullptr) kept_[found->size.number] = found->next, kept_bytes_ -= found->size.bytes;
             unlock();
         }
-        return (found != nullptr ? found : make(sizeof(header) + size.bytes)) + 1;
+        return (found != nullptr ? found : make(size)) + 1;
     }
 
     /// Huge pages pay only while buffers are used again.
-    header* make(std::size_t bytes) {
+    header* make(size_class size) {
+        std::size_t const bytes = sizeof(header) + size.bytes;
         if (wants_huge_pages_ && users_ != 0)
             if (std::unique_lock const lock(pages_lock_, std::try_to_lock); lock)
-                return new (pages_.cut(bytes)) header{bytes};
-        return new (::operator new(bytes, alignment)) header;
+                return new (pages_.cut(bytes)) header{size, true};
+        return new (::operator new(bytes, alignment)) header{size};
     }
 
     static void destroy(header* buffer) {
-        if (buffer->cut_bytes != 0)
-            huge_page_cutter::free(buffer, buffer->cut_bytes);
+        if (buffer->is_cut)
+            huge_page_cutter::free(buffer, sizeof(header) + buffer->size.bytes);
         else
             ::operator delete(buffer, alignment);
     }
@@ -106,8 +111,8 @@ private:
     void do_deallocate(void* buffer, std::size_t bytes, std::size_t aligned_to) override {
         if (!is_recycled(bytes, aligned_to))
             return std::pmr::new_delete_resource()->deallocate(buffer, bytes, aligned_to);
-        size_class const size(bytes);
         header* const freed = static_cast<header*>(buffer) - 1;
+        size_class const size = freed->size;
         bool keeps = false;
         if (try_lock()) {
             keeps = users_ != 0 && kept_bytes_ + size.bytes <= most_kept_bytes;
