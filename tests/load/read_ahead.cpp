@@ -189,17 +189,18 @@ TEST_CASE("slow reads are kept under way, as many as read_threads allows") {
     std::condition_variable changed;
     int under_way = 0;
     int most = 0;
-    int begun = 0;
-    auto const wait_for_all = [&, wanted = expected](dp::record_run) {
+    dp::order const order = dp::indices(100'000'000) | dp::shuffle();
+    std::vector<dp::index> const first(order.begin(), order.begin() + 100);
+    auto const wait_for_all = [&, wanted = expected](dp::record_run run) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        if (std::ranges::count(first, run.first) != 0) return; // These show that reads are slow, and earn the readers.
         std::unique_lock lock(mutex);
-        if (++begun <= 100) return; // These show that reads are slow, and earn the readers.
         most = std::max(most, ++under_way);
         changed.notify_all();
         if (!changed.wait_for(lock, std::chrono::seconds(20), [&] { return most >= wanted; })) most = 1000;
         --under_way;
     };
-    auto const plan_of = always(dp::indices(100'000'000) | dp::shuffle() | dp::batch({.size = 2}));
+    auto const plan_of = always(order | dp::batch({.size = 2}));
     {
         auto loader = load_numbers(plan_of, {.records = 100'000'000, .on_read = wait_for_all}, options);
         for (auto const& batch : loader | std::views::take(100)) REQUIRE(std::ranges::equal(batch.data, batch.batch));
