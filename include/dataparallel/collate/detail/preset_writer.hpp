@@ -5,6 +5,7 @@
 
 #include <dataparallel/collate/collate_options.hpp>
 #include <dataparallel/collate/detail/slot_layout.hpp>
+#include <dataparallel/collate/detail/token_kernels.hpp>
 #include <dataparallel/collate/token_batch.hpp>
 
 #include <algorithm>
@@ -84,7 +85,7 @@ private:
         }
         for_each_sequence([&](std::int32_t number, std::int32_t first, std::int32_t padding, std::int32_t end) {
             if (batch_.preset.shares_rows) {
-                std::fill_n(values<std::int32_t>(1) + first, end - first, number);
+                fill_slots(values<std::int32_t>(1) + first, static_cast<std::size_t>(end - first), number);
             } else {
                 auto* const mask = values<integer_type>(1);
                 std::fill(mask + first, mask + padding, 1);

@@ -3,6 +3,7 @@
 #include <dataparallel/format/detail/megatron_index_file.hpp>
 #include <dataparallel/records/file_block.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace dataparallel::detail {
 
@@ -83,15 +85,41 @@ public:
         }
         if (unused_ == nullptr) unused_ = this->template allocate<Token>(total_bytes() / sizeof(Token)).data();
         std::span const tokens(std::exchange(unused_, unused_ + length), length);
-        if (auto reason = convert_tokens(code, stored, tokens); !reason.empty()) this->reject(k, std::move(reason));
         this->set(k, tokens);
+        // Converting waits for memory above all, so several records are asked for before the first is converted.
+        std::size_t const fetched = std::min(length * megatron_width(code), fetched_bytes);
+        for (std::size_t at = 0; at < fetched; at += cache_line) __builtin_prefetch(stored + at, 0, 2);
+        if (pending_.empty()) pending_.reserve(max_pending);
+        pending_.push_back({k, code, stored, tokens});
+        if (pending_.size() == max_pending) convert_pending();
     }
 
-    void free_converted_reads() {
+    /// Follows the last `set_stored`.
+    void finish() {
+        convert_pending();
+        pending_.shrink_to_fit();
         if (!has_views_) this->free_reads();
     }
 
 private:
+    static constexpr std::size_t cache_line = 64;
+    static constexpr std::size_t fetched_bytes = 2048; // The CPU fetches the rest of a long record by itself.
+    static constexpr std::size_t max_pending = 16;
+
+    struct conversion {
+        std::size_t place;
+        std::uint8_t code;
+        std::byte const* stored;
+        std::span<Token> out;
+    };
+
+    void convert_pending() {
+        for (conversion const& one : pending_)
+            if (auto reason = convert_tokens(one.code, one.stored, one.out); !reason.empty())
+                this->reject(one.place, std::move(reason));
+        pending_.clear();
+    }
+
     void reject_misfit(std::size_t k, std::uint8_t code, std::byte const* stored, std::size_t length) {
         with_megatron_type(code, [&]<class Stored>(Stored) {
             if (auto reason = misfit_token<Stored, Token>(stored, length); !reason.empty())
@@ -99,6 +127,7 @@ private:
         });
     }
 
+    std::vector<conversion> pending_;
     Token* unused_ = nullptr;
     bool has_views_ = false;
 };

@@ -176,7 +176,7 @@ private:
                 stored = stored.subspan(length * shard.width);
             }
         });
-        result.free_converted_reads();
+        result.finish();
         return result;
     }
 
@@ -195,7 +195,7 @@ private:
             if (length * sizeof(Token) > limit) return result.reject(at, over_limit(length * sizeof(Token), limit));
             result.set_stored(at.place, index_->shard_of(at.file).code, stored.data(), length, total);
         });
-        result.free_converted_reads();
+        result.finish();
         return result;
     }
 
