@@ -3,6 +3,7 @@
 #include "storages.hpp"
 #include "token_source.hpp"
 
+#include <dataparallel/comm/guards.hpp>
 #include <dataparallel/core/spans_from.hpp>
 #include <dataparallel/format/lines.hpp>
 #include <dataparallel/format/token_store.hpp>
@@ -122,6 +123,26 @@ nb::object text_of_line(std::string_view line) {
     detail::fail<data_error>("it is not UTF-8; convert the file, as with iconv");
 }
 
+/// The numbers of the rows of a Python object. Its identity enters the store's key.
+struct identified_rows : computed_records<index> {
+    std::string const& identity() const { return content; }
+
+    std::string content;
+};
+
+/// Collective.
+std::string identity_of(any_communicator const& comm, nb::handle source) {
+    auto const find = [source] {
+        return nb::cast<std::string>(nb::module_::import_("dataparallel._identity").attr("identity_of")(source));
+    };
+    return interruptible([&] {
+        std::string own = run_together(comm, [&] { return call_python("make_token_store", find); });
+        check_agreement(comm, own,
+                        "the content of make_token_store's source (if it is the same, name it in data_identity)");
+        return own;
+    });
+}
+
 /// `batch_of(records)` is what the parser gets.
 template <class Source, class BatchOf>
 python_store build_store(any_communicator const& comm, Source const& source, BatchOf const& batch_of, nb::handle parse,
@@ -138,12 +159,19 @@ python_store build_store(any_communicator const& comm, Source const& source, Bat
 }
 
 python_store make_store(any_communicator const& comm, nb::handle source, nb::callable const& parse,
-                        std::filesystem::path directory, std::string key, integer batch_size, bool skip_bad_records,
+                        std::filesystem::path directory, std::string key,
+                        std::optional<std::string> const& data_identity, integer batch_size, bool skip_bad_records,
                         integer part_bytes, bool verify, double visibility_timeout,
                         std::optional<progress_function> const& on_progress, std::optional<double> lock_timeout) {
+    bool const has_lines = nb::isinstance<line_records>(source);
+    if (nb::isinstance<nb::str>(source) || is_mapping(source) || !nb::hasattr(source, "__len__"))
+        fail_type("source is of type ", type_of(source), "; it must be line_records, a list, a pyarrow table or one ",
+                  "split of a Hugging Face data set that is not streamed");
+    if (has_lines && data_identity)
+        detail::fail<config_error>("make_token_store: the files of line_records identify it; leave data_identity out");
     python_build job(std::move(directory), std::move(key), verify, visibility_timeout, on_progress, lock_timeout);
     token_store_options const options{skip_bad_records, part_bytes};
-    if (nb::isinstance<line_records>(source)) {
+    if (has_lines) {
         auto const texts = [](std::span<std::string_view const> lines) {
             nb::list all;
             for (std::string_view const line : lines) all.append(text_of_line(line));
@@ -151,13 +179,8 @@ python_store make_store(any_communicator const& comm, nb::handle source, nb::cal
         };
         return build_store(comm, nb::cast<line_records const&>(source), texts, parse, job, batch_size, options);
     }
-    if (nb::isinstance<nb::str>(source) || is_mapping(source) || !nb::hasattr(source, "__len__"))
-        fail_type("source is of type ", type_of(source), "; it must be line_records, a list, a pyarrow table or one ",
-                  "split of a Hugging Face data set that is not streamed");
-    // The name enters the store's key, and a Hugging Face data set's fingerprint changes with its content.
-    std::string name = type_of(source);
-    if (nb::hasattr(source, "_fingerprint")) name += detail::message(' ', nb::str(source.attr("_fingerprint")).c_str());
-    computed_records<index> const rows(nb::len(source), std::identity(), {.name = name, .record_bytes = 1024});
+    identified_rows const rows{{nb::len(source), std::identity(), {.name = type_of(source), .record_bytes = 1024}},
+                               data_identity ? *data_identity : identity_of(comm, source)};
     auto const slice = [source](auto numbers) -> nb::object {
         return source[nb::slice(nb::int_(numbers.front().get()), nb::int_(numbers.back().get() + 1), nb::none())];
     };
@@ -241,13 +264,15 @@ void bind_token_stores(nb::module_& module) {
     bind_store_types(module);
     module.def(
         "make_token_store", &make_store, "comm"_a, "source"_a, "parse"_a, nb::kw_only(), "directory"_a, "key"_a,
-        "batch_size"_a = 1024, "skip_bad_records"_a = false, "part_bytes"_a = token_store_options().part_bytes.value(),
-        "verify"_a = false, "visibility_timeout"_a = 90.0, "on_progress"_a = nb::none(), "lock_timeout"_a = nb::none(),
+        "data_identity"_a = nb::none(), "batch_size"_a = 1024, "skip_bad_records"_a = false,
+        "part_bytes"_a = token_store_options().part_bytes.value(), "verify"_a = false, "visibility_timeout"_a = 90.0,
+        "on_progress"_a = nb::none(), "lock_timeout"_a = nb::none(),
         "Collective. Tokenises a source into a store in directory, unless that has been done, and opens it.\n\n"
         "parse gets up to batch_size records: a list of str from line_records, and source[first:end] from a list, a\n"
         "pyarrow table or a Hugging Face data set. It returns what a Hugging Face tokeniser does, or for each record\n"
         "its tokens, a dictionary with input_ids, a tokenised_sample, a list of those, or None.\n"
-        "key names the tokeniser and the parser. For a list or a pyarrow table it must name the data too.");
+        "key names the tokeniser and the parser. Changed data is tokenised anew: a list or a table is read once\n"
+        "to find out, unless data_identity names its content.");
     module.def(
         "open_token_store",
         [](any_communicator const& comm, std::filesystem::path const& folder,

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tokenizers
+import torch
 from token_data import ALONE, feed_of, trained_tokens
 
 
@@ -46,7 +47,7 @@ def test_every_form_of_a_result(make):
         dp.tokenised_sample([10, 11, 12, 13], trained=[(1, 1), (3, 1)], sequences=[2, 2]),
         {"input_ids": [14, 15, 16], "assistant_masks": [False, True, False]},
     ]
-    store = make(results, list, batch_size=4)
+    store = make(results, list, batch_size=4, data_identity="results")
     assert samples_of(store) == [[1, 2], [3, 4], [5, 6], [7, 8, 9], [10, 11, 12, 13], [14, 15, 16]]
     assert (list(store.source_records), store.dropped_records) == ([0, 2, 3, 3, 4, 5], 1)
     assert trained_tokens(store) == [2, 4, 6, 9, 11, 13, 15]
@@ -64,6 +65,36 @@ def test_tables_and_data_sets_come_in_slices(make):
         assert samples_of(make(order, parse, batch_size=7)) == parse(order)["input_ids"]
     table = pa.table(data[:])
     assert samples_of(make(table, lambda rows: parse(rows.to_pydict()), batch_size=7)) == parse(data)["input_ids"]
+
+
+@pytest.mark.parametrize(
+    ("source_of", "parse"),
+    [
+        (list, list),
+        (np.array, list),
+        (lambda rows: list(torch.tensor(rows)), list),
+        (lambda rows: pa.table({"input_ids": rows}), pa.Table.to_pydict),
+        (lambda rows: pa.table({"input_ids": [[9, 9], *rows]}).slice(1), pa.Table.to_pydict),
+    ],
+)
+def test_content_that_changes_but_keeps_its_length_is_tokenised_anew(make, source_of, parse):
+    rows = [[k, k + 1] for k in range(1000)]
+    first = source_of(rows)
+    assert samples_of(make(first, parse)) == rows
+    assert samples_of(make(source_of(rows), lambda _: 1 / 0)) == rows
+    rows[777] = [5, 5]
+    assert samples_of(make(source_of(rows), parse)) == rows
+
+
+def test_data_identity_stands_for_the_content(make, tmp_path):
+    unpicklable = [lambda: 1]
+    with pytest.raises(dp.error, match="cannot be pickled.*data_identity"):
+        make(unpicklable, list)
+    assert samples_of(make(unpicklable, lambda rows: [[rows[0]()]], data_identity="a")) == [[1]]
+    assert samples_of(make([[2]], list, data_identity="a")) == [[1]]
+    assert samples_of(make([[2]], list, data_identity="b")) == [[2]]
+    with pytest.raises(dp.config_error, match="leave data_identity out"):
+        make(lines_of(tmp_path, b"1"), list, data_identity="a")
 
 
 def test_a_fault_names_its_record_and_keeps_its_traceback(make, tmp_path):
