@@ -118,6 +118,15 @@ CASES = {
         time.sleep(0.1)
         just_begun = feed_of(files, epochs=dp.no_limit)
     """,
+    "at the exit a feed is the last owner of an Arrow table in NumPy's memory": """
+        import pyarrow as pa
+        def open_feed():
+            lists = pa.ListArray.from_arrays(np.arange(0, 101, 10, "int32"), np.arange(100, dtype="int32"))
+            source = dp.table_tokens(pa.table({"input_ids": lists}))
+            return feed_of(source, plan_of={0: dp.indices(10) | dp.pack([10] * 10, max_tokens=20)}.get)
+        feed = open_feed()
+        next(feed)
+    """,
     "a forked child is refused the feed, keeps its batches, and makes another": """
         feed = feed_of(files, epochs=3)
         batches = [next(feed)]
