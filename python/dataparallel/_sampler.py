@@ -265,9 +265,16 @@ class _pass(Iterator[planned_batch]):
         self.received: _cursor | None = None
         self.has_workers = False
         self.loader_saves_state = False
+        self._failure: BaseException | None = None
 
     def __next__(self) -> planned_batch:
-        batch = next(self.given.batches, None)
+        if self._failure is not None:  # The generator has ended, which must not look like the end of the data.
+            raise self._failure
+        try:
+            batch = next(self.given.batches, None)
+        except BaseException as failure:
+            self._failure = failure
+            raise
         # A loaded state lasts until here, since a DataLoader also makes iterators that it never reads.
         if self._sampler._pass is self:
             self._sampler._loaded = None
@@ -282,4 +289,5 @@ class _pass(Iterator[planned_batch]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.given = _cursor(self._sampler, _saved.read(state))
+        self._failure = None
         self._sampler._loaded = None

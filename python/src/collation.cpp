@@ -13,6 +13,7 @@
 
 #include <array>
 #include <memory>
+#include <string>
 
 namespace dataparallel::python {
 namespace {
@@ -32,6 +33,16 @@ nb::object array_over(array_view const& values, nb::handle owner) {
         PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()), owner.inc_ref().ptr()) != 0)
         throw nb::python_error();
     return array;
+}
+
+/// The names are few, so each is made and hashed once, and is never freed.
+nb::handle key_named(std::string_view name) {
+    static std::vector<std::pair<std::string, nb::handle>> keys;
+    for (auto const& [text, key] : keys)
+        if (text == name) return key;
+    nb::handle const made = PyUnicode_InternFromString(std::string(name).c_str());
+    if (!made.is_valid()) throw nb::python_error();
+    return keys.emplace_back(name, made).second;
 }
 
 python_batch collate_arrays_of(collate_options const& options, owning_batch const& batch,
@@ -87,7 +98,7 @@ batch_dictionary as_dictionary(python_batch batch, nb::handle as_tensor) {
     for (named_value const& entry : named_values(kept)) {
         nb::dict const into =
             entry.group.empty() ? all : nb::cast<nb::dict>(all.attr("setdefault")(entry.group, nb::dict()));
-        into[nb::cast(entry.name)] = std::visit(to_python, entry.value);
+        into[key_named(entry.name)] = std::visit(to_python, entry.value);
     }
     return nb::borrow<batch_dictionary>(all);
 }

@@ -44,15 +44,15 @@ public:
     }
 
     python_fed_batch next() {
-        auto batch = use(&token_feed::next);
+        auto batch = use([this](token_feed& own) {
+            if (!before_step_) before_step_ = own.checkpoint();
+            return own.next();
+        });
         if (!batch) throw nb::stop_iteration();
-        return {as_dictionary(std::move(batch->data), as_tensor_),
-                batch->weight,
-                batch->cp,
-                batch->step,
-                batch->is_filler,
-                batch->ends_step,
-                batch->ends_epoch};
+        batch_dictionary data = convert(std::move(batch->data));
+        if (batch->ends_step) before_step_.reset();
+        return {std::move(data),  batch->weight,    batch->cp,        batch->step,
+                batch->is_filler, batch->ends_step, batch->ends_epoch};
     }
 
     // A signal handler may ask for these while `next` waits.
@@ -66,6 +66,19 @@ public:
     }
 
 private:
+    /// If `as_tensor` raises, the batch is lost. So the feed closes, at a checkpoint that does not count its step.
+    batch_dictionary convert(python_batch batch) {
+        try {
+            return as_dictionary(std::move(batch), as_tensor_);
+        } catch (nb::python_error& raised) {
+            close();
+            if (last_ && before_step_) last_->first = *before_step_;
+            if (raised.matches(PyExc_StopIteration)) // It would end the caller's loop in silence.
+                nb::raise_from(raised, PyExc_RuntimeError, "feed: as_tensor raised StopIteration");
+            throw;
+        }
+    }
+
     template <class Work>
     std::invoke_result_t<Work, token_feed&> use(Work const& work, bool may_nest = false) {
         home_.require("feed");
@@ -90,6 +103,7 @@ private:
     std::shared_ptr<token_feed> feed_;
     nb::object as_tensor_;
     std::optional<std::pair<dataparallel::checkpoint, loader_stats>> last_; ///< Set by `close`.
+    std::optional<dataparallel::checkpoint> before_step_;
     int calls_ = 0;
     std::thread::id caller_;
     detail::os::home_process home_;
@@ -137,7 +151,11 @@ void bind_feed_results(nb::module_& module) {
         .def_ro("samples", &fed_step::samples, "Without filler and bad records.")
         .def_ro("targets", &fed_step::targets, "Tokens that carry a loss.")
         .def_ro("bad_records", &fed_step::bad_records)
-        .def_ro("denominator", &fed_step::denominator, "What the weights divide its summed loss by.");
+        .def_ro("denominator", &fed_step::denominator, "What the weights divide its summed loss by.")
+        .def("__repr__", [](fed_step const& self) {
+            return detail::message("<fed_step ", self.number, " of epoch ", self.epoch, ": ", self.samples,
+                                   " samples, ", self.targets, " targets>");
+        });
     nb::class_<python_fed_batch>(module, "fed_batch", "One rank's batch. It and its arrays may outlive the feed.")
         .def_ro("data", &python_fed_batch::data, "The model's inputs, under the names of the collation's preset.")
         .def_ro("weight", &python_fed_batch::weight, "The factor for the sum of its losses. It is 0 for filler.")
@@ -153,7 +171,12 @@ void bind_feed_results(nb::module_& module) {
         .def_ro("reads", &loader_stats::reads, "From the source, ahead of time too.")
         .def_ro("bytes", &loader_stats::bytes, "Of those reads.")
         .def_ro("peak_bytes_ahead", &loader_stats::peak_bytes_ahead, "The most that counted against max_bytes_ahead.")
-        .def_ro("waiting", &loader_stats::waiting, "How long the caller has waited for batches.");
+        .def_ro("waiting", &loader_stats::waiting, "How long the caller has waited for batches.")
+        .def("__repr__", [](loader_stats const& self) {
+            return detail::message("<loader_stats: ", self.batches, " batches, ", self.samples, " samples, ",
+                                   self.bad_records, " bad records, ", self.bytes, " bytes in ", self.reads, " reads, ",
+                                   std::chrono::duration<double>(self.waiting).count(), " s waiting>");
+        });
 }
 
 } // namespace

@@ -196,3 +196,32 @@ def test_wrong_arguments(files, tmp_path):
         dp.torch_communicator()
     with pytest.raises(IndexError):
         files[40]
+
+
+@pytest.mark.parametrize(
+    ("raised", "seen"), [(MemoryError,) * 2, (KeyboardInterrupt,) * 2, (StopIteration, RuntimeError)]
+)
+def test_a_batch_is_not_lost_if_as_tensor_raises(files, raised, seen):
+    taken = []
+
+    def as_tensor(array):
+        if len(taken) == 3:  # The last batch of the second step.
+            raise raised
+        return array
+
+    feed = feed_of(files, as_tensor=as_tensor)
+    with pytest.raises(seen):
+        taken.extend(feed)
+    with pytest.raises(dp.config_error, match="closed"):
+        next(feed)
+    assert sequences_in([*taken[:2], *feed_of(files, resume=feed.checkpoint)]) == sequences_in(feed_of(files))
+
+
+def test_a_token_that_does_not_fit_spoils_only_its_record_of_a_large_batch(tmp_path):
+    documents = [[2**40 if k in (3, 20, 39) else k + 2, END] for k in range(40)]
+    np.save(tmp_path / "a.npy", np.concatenate(documents))
+    source = token_files(dp.mapped_storage(tmp_path))
+    plan = dp.indices(40) | dp.shuffle(seed=1) | dp.batch(size=40)
+    feed = feed_of(source, dp.collate_tokens(layout="packed"), plan_of=lambda epoch: plan, max_bad_records=3)
+    assert sorted(sequences_in(feed)) == [tokens for tokens in documents if tokens[0] < 2**40]
+    assert "3 bad records" in repr(feed.stats)

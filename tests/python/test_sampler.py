@@ -212,3 +212,12 @@ def test_what_is_refused():
         sampler.track(loader_for(sampler_for()))
     with pytest.raises(dp.config_error, match="would hang"):
         next(iter(dp.batch_sampler(dp.indices(0) | dp.batch(), dp.deal(), epochs=dp.no_limit)))
+
+
+def test_a_pass_that_has_failed_raises_again_and_does_not_seem_to_end():
+    plans = {0: dp.indices(4) | dp.batch(size=4)}
+    batches = iter(dp.batch_sampler(plans.__getitem__, dp.deal(rank=0, ranks=1), epochs=2))
+    assert next(batches) == [0, 1, 2, 3]
+    for _ in range(2):
+        with pytest.raises(KeyError):
+            next(batches)
