@@ -14,7 +14,6 @@ import dataparallel as dp
 import torch
 import torch.distributed as dist
 from tokenizers import Tokenizer, models, pre_tokenizers
-from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
@@ -90,8 +89,7 @@ def open_feed(comm: dp.communicator, store: dp.token_store, resume: dp.checkpoin
 def backward(model: DistributedDataParallel, batch: dp.fed_batch) -> torch.Tensor:
     """Adds a batch to the step's gradient, and returns its share of this rank's loss."""
     with nullcontext() if batch.ends_step else model.no_sync():
-        logits = model(**batch.data).logits
-        loss = batch.weight * cross_entropy(logits.flatten(0, 1), batch.data["shift_labels"].flatten(), reduction="sum")
+        loss: torch.Tensor = batch.weight * model(**batch.data, num_items_in_batch=1).loss
         loss.backward()
     return loss.detach()
 
