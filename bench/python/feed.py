@@ -8,8 +8,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,10 @@ import torch
 DOCUMENTS = 100_000
 EPOCHS = 4
 ROUNDS = 3
+BASELINE_TOKENS = 20_000_000
+PACKED_TOGETHER = 8  # About so many packs come of one call of the packing collator: a step's.
+
+Batch = dict[str, Any]
 
 
 def write_corpus(folder: Path) -> np.ndarray:
@@ -44,20 +50,50 @@ class MappedDocuments(torch.utils.data.Dataset):
 POSITIONS = np.arange(4096)
 
 
-def pack_documents(documents: list[np.ndarray]) -> dict[str, Any]:
-    """The arrays of the preset hugging_face, in a few calls of NumPy."""
+def collate_pack(documents: list[np.ndarray]) -> Batch:
+    """What the preset hugging_face gives, in a few calls of NumPy."""
     lengths = [len(document) for document in documents]
-    offsets = np.cumsum([0, *lengths], dtype="int32")
+    offsets = np.array([0, *accumulate(lengths)], "int32")
     tokens = np.concatenate(documents, dtype="int64")
-    labels = np.empty_like(tokens)
-    labels[:-1] = tokens[1:]
-    labels[offsets[1:] - 1] = -100
-    positions = np.concatenate([POSITIONS[:length] for length in lengths])
-    arrays = {"input_ids": tokens[None], "position_ids": positions[None], "shift_labels": labels[None], "cu": offsets}
-    return {"max_length": max(lengths)} | {name: torch.from_numpy(array) for name, array in arrays.items()}
+    labels = np.empty(len(tokens) + 1, "int64")
+    labels[:-1] = tokens
+    labels[offsets] = -100
+    return {
+        "input_ids": tokens[None],
+        "position_ids": np.concatenate([POSITIONS[:length] for length in lengths])[None],
+        "labels": labels[None, :-1],
+        "shift_labels": labels[None, 1:],
+        "seq_idx": POSITIONS[: len(lengths)].astype("int32").repeat(lengths)[None],
+        "cu_seq_lens_q": offsets,
+        "cu_seq_lens_k": offsets,
+        "max_length_q": max(lengths),
+        "max_length_k": max(lengths),
+        "use_cache": False,
+    }
 
 
-def rate(make: Callable[[], Iterable[dict[str, Any]]]) -> float:
+def pack_and_collate(max_tokens: int, documents: list[np.ndarray]) -> list[Batch]:
+    """Best fit, the longest first."""
+    rooms: list[int] = []  # Ascending: the free tokens of each pack.
+    packs: list[list[np.ndarray]] = []
+    for document in sorted(documents, key=len, reverse=True):
+        at = bisect_left(rooms, len(document))
+        room, pack = (rooms.pop(at), packs.pop(at)) if at < len(rooms) else (max_tokens, [])
+        pack.append(document)
+        at = bisect_left(rooms, room - len(document))
+        rooms.insert(at, room - len(document))
+        packs.insert(at, pack)
+    return [collate_pack(pack) for pack in packs]
+
+
+def require_same(ours: Iterable[Batch], theirs: Iterable[Batch]) -> None:
+    for one, other in zip(ours, theirs, strict=True):
+        np.testing.assert_equal(one, other)
+        if any(np.asarray(one[name]).dtype != np.asarray(other[name]).dtype for name in one):
+            sys.exit("the feed and the baseline give different types")
+
+
+def rate(make: Callable[[], Iterable[Batch]]) -> float:
     start = time.perf_counter()
     return sum(batch["input_ids"].shape[1] for batch in make()) / (time.perf_counter() - start)
 
@@ -73,31 +109,38 @@ def compare(program: str, folder: Path, starts: np.ndarray, max_tokens: int) -> 
     def in_cpp(workers: int) -> float:
         return float(subprocess.check_output([program, folder, str(max_tokens), str(workers), str(EPOCHS)]))
 
-    def in_python(as_tensor: Callable[[np.ndarray], torch.Tensor] | None, workers: int) -> float:
+    def fed(as_tensor: Callable[[np.ndarray], torch.Tensor] | None, workers: int) -> Iterable[Batch]:
         collate = dp.collate_tokens(preset="hugging_face")
-        make = partial(dp.feed, comm, dp.mesh(comm), plan_of, source, collate, as_tensor=as_tensor)
-        return rate(lambda: (batch.data for batch in make(epochs=EPOCHS, workers=workers)))
+        feed = dp.feed(
+            comm, dp.mesh(comm), plan_of, source, collate, as_tensor=as_tensor, epochs=EPOCHS, workers=workers
+        )
+        return (batch.data for batch in feed)
 
-    # The DataLoader is given the packs, and is not charged for planning them. Its workers are slow, so get a tenth.
-    packs = [list(batch) for step in plan_of(0) for batch in step][: 20_000_000 // max_tokens]
-    documents = MappedDocuments(folder, starts)
+    # The DataLoaders give NumPy's arrays, which pass between processes many times as quickly as small tensors do.
+    loader = partial(torch.utils.data.DataLoader, MappedDocuments(folder, starts))
+    packs = [list(batch) for step in plan_of(0) for batch in step][: BASELINE_TOKENS // max_tokens]
+    given_packs = partial(loader, batch_sampler=packs, collate_fn=collate_pack)
+    require_same(islice(fed(None, 0), 100), islice(given_packs(), 100))
 
-    def in_data_loader(workers: int) -> float:
-        make = partial(torch.utils.data.DataLoader, documents, collate_fn=pack_documents)
-        return rate(partial(make, batch_sampler=packs[: len(packs) // 10] if workers else packs, num_workers=workers))
+    def packing(workers: int) -> Iterable[Batch]:
+        mean_length = starts[-1] / DOCUMENTS
+        order = torch.utils.data.RandomSampler(range(DOCUMENTS), num_samples=int(BASELINE_TOKENS / mean_length))
+        size, collate = int(PACKED_TOGETHER * max_tokens / mean_length), partial(pack_and_collate, max_tokens)
+        return chain.from_iterable(loader(size, sampler=order, collate_fn=collate, num_workers=workers))
 
     ways: dict[str, Callable[[int], float]] = {
         "C++": in_cpp,
-        "Python, NumPy": partial(in_python, None),
-        "Python, torch.from_numpy": partial(in_python, torch.from_numpy),
-        "Python, torch.from_dlpack": partial(in_python, torch.from_dlpack),
-        "DataLoader": in_data_loader,
+        "Python, NumPy": lambda n: rate(partial(fed, None, n)),
+        "Python, torch.from_numpy": lambda n: rate(partial(fed, torch.from_numpy, n)),
+        "Python, torch.from_dlpack": lambda n: rate(partial(fed, torch.from_dlpack, n)),
+        "DataLoader, packing": lambda n: rate(partial(packing, n)),
+        "DataLoader, given packs": lambda n: rate(partial(given_packs, num_workers=n)),
     }
     rounds = [{(way, n): run(n) for n in range(3) for way, run in ways.items()} for _ in range(ROUNDS)]
     rates = {way: [statistics.median(one[way, n] for one in rounds) for n in range(3)] for way in ways}
-    print(f"batches of {max_tokens} tokens: M tokens/s with 0, 1 and 2 workers; best over C++, over DataLoader")
+    print(f"batches of {max_tokens} tokens: M tokens/s with 0, 1 and 2 workers; best over C++ and each DataLoader")
     for way, each in rates.items():
-        ratios = max(each) / max(rates["C++"]), max(each) / max(rates["DataLoader"])
+        ratios = (max(each) / max(rates[other]) for other in ways if not other.startswith("Python"))
         print(f"{way:26}", *(f"{one / 1e6:7.0f}" for one in each), *(f"{ratio:6.2f}" for ratio in ratios))
 
 
