@@ -145,7 +145,8 @@ private:
     }
 
     std::uint64_t digest_with(std::size_t phases, std::uint64_t draws) const {
-        detail::digest parameters = phases == 0 ? detail::digest() : phases_[phases - 1].parameters;
+        detail::digest parameters;
+        if (phases != 0) parameters = phases_[phases - 1].parameters;
         return sources_digest(sources_.size()).add(parameters.add(draws).add(shuffle_key()).value()).value();
     }
 
