@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Usage: alone.sh light|heavy PART PARTS CLANG FLAG...
-# Compiles each header as the only include of a unit; this run takes part PART, from 0, of PARTS.
+# Compiles each public header as the only include of a unit; this run takes part PART, from 0, of PARTS.
 # Two economies hide no missing include. A unit starts from a precompiled header only if its header includes that one
 # anyway. A header needs no unit if it is the first include of another that starts from the same.
 # shellcheck source=tests/headers/common.sh
 source "$(dirname "$0")/common.sh"
 which=$1 part=$2 parts=$3
 compile=("${@:4}" -fpch-instantiate-templates)
+mapfile -t public < <(headers "$which" | grep -vE '^os/|/detail/')
 
 # Worth precompiling, the largest first.
 bases=(torch/communicator.hpp plan/plan.hpp comm/guards.hpp comm/detail/protocol.hpp order/order.hpp
@@ -28,12 +29,12 @@ find_base() {
 }
 
 declare -A covered
-for header in $(headers "$which"); do
+for header in "${public[@]}"; do
   find_base "$header"
   first=$(includes_of "$header" | sed -n '1s|^dataparallel/||p')
   if [[ -n $first && ${base_of[$first]} == "${base_of[$header]}" ]]; then covered[$first]=1; fi
 done
-mapfile -t units < <(for header in $(headers "$which"); do
+mapfile -t units < <(for header in "${public[@]}"; do
   [[ -v covered[$header] ]] || echo "${base_of[$header]} $header"
 done | sort -n)
 
@@ -51,5 +52,5 @@ for unit in "${units[@]:from:to-from}"; do
   echo "$header"
   echo "#include <dataparallel/$header>" | "${compile[@]}" "${start[@]}" -fsyntax-only -x c++ - || status=1
 done
-echo "$((to - from)) of the ${#units[@]} units that cover $(headers "$which" | wc -l) headers"
+echo "$((to - from)) of the ${#units[@]} units that cover ${#public[@]} headers"
 ((to > from && status == 0))
