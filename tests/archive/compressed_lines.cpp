@@ -165,7 +165,7 @@ TEST_CASE("ranks index compressed lines once, and in lanes unpack each file abou
     from.reset_stats();
     std::multiset<int> seen;
     for (int rank = 0; rank < 4; ++rank)
-        for (auto const& batch : dp::loader([&](std::uint64_t) { return plan; }, records,
+        for (auto const& batch : dp::loader([&](std::uint64_t) { return dp::plan(plan); }, records,
                                             [](std::string_view line) { return std::stoi(std::string(line)); },
                                             dp::collect, {.rank = rank, .ranks = 4}))
             if (!batch.is_filler()) seen.insert(batch.data.begin(), batch.data.end());

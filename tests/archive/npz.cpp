@@ -130,7 +130,7 @@ TEST_CASE("ranks index .npz files once, and load them in buckets of their length
 
     dp::plan const plan = dp::indices(20) | dp::bucket(opened[1].lengths("x"), {.max_tokens = 40});
     std::multiset<std::uint64_t> sizes;
-    for (auto const& batch : dp::loader([&](std::uint64_t) { return plan; }, opened[0],
+    for (auto const& batch : dp::loader([&](std::uint64_t) { return dp::plan(plan); }, opened[0],
                                         [](dp::npz_arrays const& sample) { return sample["x"].size(); }, dp::collect)) {
         CHECK(std::ranges::max(batch.data) * batch.data.size() <= 40);
         sizes.insert(batch.data.begin(), batch.data.end());

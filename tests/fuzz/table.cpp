@@ -15,7 +15,7 @@ void fuzz(std::string_view input) {
     auto const lengths = rows.lengths("ids");
     for (dp::index record = 0; record < std::min<std::uint64_t>(rows.size(), 20); ++record) {
         auto const block = rows.read({record, 1});
-        require(block[0].list<double>("ids").size() == lengths[static_cast<int>(record)]);
+        require(block[0].list<double>("ids").size() == lengths[record]);
         require(std::string(block[0].text("text")).size() == block[0].bytes("text").size());
     }
 }

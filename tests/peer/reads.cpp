@@ -61,7 +61,7 @@ TEST_CASE("many threads of many ranks read at once, over few connections") {
     CHECK(wrong == 0);
     CHECK(job.source.stats().bytes == data.bytes());
     // One to each other node for each thread, and with chunks for each helper.
-    CHECK(job[1].stats().connections <= (job.way.chunk_bytes == 0 ? 3U : 3U + 12U) * 2);
+    CHECK(job[1].stats().connections <= (job.way.chunk_bytes == 0 ? 6U : 30U));
 }
 
 TEST_CASE("a hit does not wait behind a slow source") {

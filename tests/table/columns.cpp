@@ -61,8 +61,8 @@ TEST_CASE("every type of column is read from every kind of table file") {
         for (dp::index record = first; record < first + 160; ++record) {
             INFO(to_string(rows.origin(record)));
             REQUIRE(wrong_column(block[record - first], static_cast<int>(record % 300)).empty());
-            REQUIRE(lengths[static_cast<int>(record)] == tokens_of_row(record % 300).size());
-            REQUIRE(turns[static_cast<int>(record)] == lengths[static_cast<int>(record)]);
+            REQUIRE(lengths[record] == tokens_of_row(record % 300).size());
+            REQUIRE(turns[record] == lengths[record]);
         }
     }
     auto const alone = rows.tokens("int64").read({2 * 300 + 71, 1}); // It outlives its source.

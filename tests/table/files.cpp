@@ -105,7 +105,7 @@ TEST_CASE("a cut table is an error, and a damaged one nothing worse") {
             auto const block = rows.read({0, rows.size()});
             for (std::size_t k = 0; k < rows.size(); ++k) {
                 auto const found = list_copy(block[k].list<double>("ids"));
-                REQUIRE(found.size() == rows.lengths("ids")[static_cast<int>(k)]);
+                REQUIRE(found.size() == rows.lengths("ids")[k]);
             }
         } catch (dp::error const&) {
             ++refused;

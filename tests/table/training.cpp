@@ -63,7 +63,7 @@ TEST_CASE("ranks with lanes decode each row group about once") {
     storage.reset_stats();
     std::uint64_t samples = 0;
     for (int rank = 0; rank < 4; ++rank)
-        for (auto const& batch : dp::loader([plan](std::uint64_t) { return plan; }, rows, number, dp::collect,
+        for (auto const& batch : dp::loader([plan](std::uint64_t) { return dp::plan(plan); }, rows, number, dp::collect,
                                             {.rank = rank, .ranks = 4})) {
             REQUIRE(std::ranges::equal(batch.data, batch.batch));
             samples += batch.is_filler() ? 0 : batch.data.size();

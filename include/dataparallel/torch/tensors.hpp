@@ -101,9 +101,13 @@ template <class Batch>
     requires requires(Batch const& batch) { named_values(batch); }
 std::unordered_map<std::string, c10::IValue> as_dictionary(Batch&& batch, std::optional<std::string_view> group = {}) {
     std::shared_ptr<std::remove_reference_t<Batch> const> owner;
-    if constexpr (!std::is_lvalue_reference_v<Batch>) owner = std::make_shared<Batch const>(std::forward<Batch>(batch));
+    auto const* kept = &batch;
+    if constexpr (!std::is_lvalue_reference_v<Batch>) {
+        owner = std::make_shared<Batch const>(std::forward<Batch>(batch));
+        kept = owner.get();
+    }
     std::unordered_map<std::string, c10::IValue> result;
-    for (named_value const& entry : named_values(owner ? *owner : batch))
+    for (named_value const& entry : named_values(*kept))
         if (!group || entry.group == *group) result.emplace(entry.name, detail::as_ivalue(entry, owner));
     return result;
 }
