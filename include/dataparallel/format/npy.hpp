@@ -48,8 +48,8 @@ public:
     /// Each record's first dimension, or 1 for a single number: a random-access view for the planners, which keeps the
     /// index alive.
     auto lengths() const {
-        return detail::computed_view(size(), [self = *this](index record) {
-            auto const shape = self.layout_of(self.file_of(record)).shape;
+        return detail::view_by_file(*this, [](npy_records const& source, std::size_t file, std::uint64_t) {
+            auto const shape = source.layout_of(file).shape;
             return shape.empty() ? std::uint64_t{1} : shape[0];
         });
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dataparallel/core/detail/arithmetic.hpp>
+
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -38,8 +40,7 @@ private:
     static constexpr std::size_t huge_page = std::size_t{2} << 20;
 
     static std::size_t in_whole_pages(std::size_t bytes) {
-        auto const page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
-        return (bytes + page - 1) / page * page;
+        return round_up(bytes, static_cast<std::size_t>(::sysconf(_SC_PAGESIZE)));
     }
 
     void map(std::size_t bytes) {
